@@ -1,0 +1,1 @@
+"""Example graphs. `importlib.resources.files("sensorline.graphs")` finds them."""

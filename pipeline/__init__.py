@@ -1,0 +1,62 @@
+"""Run ONNX models on streaming sensor data. Importing this loads neither Numba nor ONNX Runtime."""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+from sensorline.data.context import Context
+from sensorline.data.errors import GraphError, InputError, RunError, SensorlineError, SettingError, require, suggest
+from sensorline.data.memory import Array
+from sensorline.data.message import Message, Progress
+from sensorline.data.payloads import Audio, CameraInfo, Detections, Image, Imu, LaserScan, PointCloud, Pose
+from sensorline.data.ports import Port, Ports, declare
+from sensorline.data.tensor import Tensor
+from sensorline.data.units import Duration
+
+if TYPE_CHECKING:
+    from sensorline.api import Pipeline, run
+    from sensorline.recording import read, replay
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Audio",
+    "CameraInfo",
+    "Context",
+    "Detections",
+    "Duration",
+    "GraphError",
+    "Image",
+    "Imu",
+    "InputError",
+    "LaserScan",
+    "Message",
+    "Pipeline",
+    "PointCloud",
+    "Port",
+    "Ports",
+    "Pose",
+    "Progress",
+    "RunError",
+    "SensorlineError",
+    "SettingError",
+    "Tensor",
+    "declare",
+    "read",
+    "replay",
+    "require",
+    "run",
+    "suggest",
+]
+
+_LAZY = {"Pipeline": "api", "run": "api", "read": "recording", "replay": "recording"}
+
+logging.getLogger("sensorline").addHandler(logging.NullHandler())
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'sensorline' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"sensorline.{_LAZY[name]}"), name)

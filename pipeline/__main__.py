@@ -1,0 +1,5 @@
+"""`python -m sensorline`."""
+
+from sensorline.cli.main import main
+
+raise SystemExit(main())

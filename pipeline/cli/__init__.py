@@ -1,0 +1,1 @@
+"""The `sensorline` command: the only part of the package that prints or exits."""

@@ -1,0 +1,75 @@
+"""Finds the command, sets up logging, and turns errors into exit statuses.
+
+Each command is a module with `add_arguments(parser)` and `main(arguments) -> int`. Only the one in use is imported.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import sensorline
+from sensorline.data.errors import InputError, SensorlineError
+
+COMMANDS = {
+    "run": "Run a graph",
+    "check": "Check a graph and print its plan",
+    "replay": "Replay recordings through a graph and compare the outputs",
+    "demo": "Write the quick start into a folder and run it",
+    "inspect": "Describe a model, a bag or a recording",
+    "nodes": "List the nodes, or describe one",
+    "model": "Verify or split a model",
+    "top": "Watch a running graph",
+    "echo": "Print the messages of a running graph's port",
+    "schema": "Print a JSON Schema for graph files",
+    "keys": "Make a key pair for publish and subscribe",
+}
+
+
+class _Log(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the time, so that lines appear above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        node = record.name.removeprefix("sensorline.node.")
+        tag = "" if node == record.name else f"[{node}] "
+        print(f"{record.levelname.lower()}: {tag}{self.format(record)}", file=sys.stderr)
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sensorline", description="Run ONNX models on streaming sensor data.")
+    parser.add_argument("--version", action="version", version=f"sensorline {sensorline.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary}.")
+        if words and words[0] == name:
+            module = importlib.import_module(f"sensorline.cli.{name}")
+            module.add_arguments(command)
+            command.add_argument("-v", "--verbose", action="store_true", help="show debug logs too")
+            command.add_argument("-q", "--quiet", action="store_true", help="show only errors")
+            command.set_defaults(main=module.main)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 the run failed or the replay differs, 2 a bad graph, file or argument."""
+    words = sys.argv[1:] if words is None else words
+    arguments = _parser(words).parse_args(words)
+    log, handler = logging.getLogger("sensorline"), _Log()
+    log.setLevel(logging.DEBUG if arguments.verbose else logging.ERROR if arguments.quiet else logging.INFO)
+    log.addHandler(handler)
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except SensorlineError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return status

@@ -1,0 +1,48 @@
+"""What a node can ask of the runtime."""
+
+import logging
+import time
+
+import numpy as np
+import numpy.typing as npt
+
+from sensorline.data.memory import Array, adopt, aligned_empty
+
+
+class Context:
+    """Given to any node with a parameter annotated `sl.Context`. `Context()` works with no graph, on the heap.
+
+    Attributes:
+        stamp: The trigger's stamp in nanoseconds; in a source, the last one that it emitted.
+        dropped: Triggers lost since the last call.
+        log: A logger named after the node.
+        cores: This node's share of the cores that the graph may use, where its `threads` setting is `auto`.
+    """
+
+    def __init__(self) -> None:
+        self.stamp = 0
+        self.dropped = 0
+        self.log = logging.getLogger("sensorline.node")
+        self.cores = 1
+
+    def empty(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.float64) -> Array:
+        """An uninitialised, 64-byte aligned array that every consumer reads in place. Never blocks.
+
+        Emitting it, or a view of it, makes it read-only for good, so ask for a new one in each call.
+        """
+        return aligned_empty(shape, dtype)
+
+    def adopt(self, array: Array) -> Array:
+        """Promises that nothing will write to `array` again, such as a frame that a library has just allocated.
+
+        Consumers in this process then read it in place. It is still copied once to reach another process.
+        """
+        return adopt(array)
+
+    def count(self, name: str, amount: int = 1) -> None:
+        """Adds to one of the node's counters in the statistics. `bytes_copied` is for copies made inside the node."""
+
+    def wait(self, seconds: float) -> bool:
+        """Sleeps, but wakes and returns True as soon as the run is asked to stop."""
+        time.sleep(max(seconds, 0))
+        return False

@@ -1,0 +1,85 @@
+"""The family of errors. `InputError` and its children mean exit status 2, the others 1."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+
+class SensorlineError(Exception):
+    """The base of every error that the package raises."""
+
+
+class InputError(SensorlineError, ValueError):
+    """A file, value or argument that cannot be used. The message names the cause and the remedy."""
+
+
+class SettingError(InputError):
+    """One setting of a node is wrong. Raised from `ports()`, it is reported at that setting's line."""
+
+    def __init__(self, setting: str, cause: str, remedy: str = "") -> None:
+        super().__init__(setting, cause, remedy)
+        self.setting, self.cause, self.remedy = setting, cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.cause}" + (f". {self.remedy}" if self.remedy else "")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One mistake in a graph. `line` counts from 1, and is 0 where the graph came from a dict."""
+
+    file: str
+    line: int
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{where}: {self.cause}" + (f"\n    {self.remedy}" if self.remedy else "")
+
+
+class GraphError(InputError):
+    """A graph did not pass its check. `faults` lists everything that is wrong with it."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__(faults)
+        self.faults = tuple(faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class RunError(SensorlineError):
+    """A run failed. `node` and `stamp` say where, if known; `trace` is the node's own traceback."""
+
+    def __init__(self, cause: str, node: str | None = None, stamp: int | None = None, trace: str = "") -> None:
+        super().__init__(cause, node, stamp, trace)
+        self.cause, self.node, self.stamp, self.trace = cause, node, stamp, trace
+
+    def __str__(self) -> str:
+        if self.node is None:
+            return self.cause
+        when = "" if self.stamp is None else f" at stamp {self.stamp}"
+        return f"node '{self.node}' failed{when}: {self.cause}" + (f"\n{self.trace.rstrip()}" if self.trace else "")
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The remedy for an unknown name: the closest choice, and the list of them if it is short."""
+    names = sorted(choices)
+    close = difflib.get_close_matches(name, names, n=1)
+    guess = f"Did you mean '{close[0]}'? " if close else ""
+    if not names:
+        return "There are none to choose from."
+    return guess.rstrip() if close and len(names) > 12 else f"{guess}Choose from: {', '.join(names)}."
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs the '{extra}' extra ({error}). In sensorline's source folder, run: pip install '.[{extra}]'"
+        ) from None

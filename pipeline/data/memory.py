@@ -1,0 +1,82 @@
+"""Who owns an array's memory, which decides whether it can be handed on without a copy."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+ALIGNMENT = 64
+
+
+class Owner:
+    """Memory that nobody writes once it has been emitted.
+
+    `np.asarray(owner)` makes a root array of its own, and NumPy points every view at that root, so an owner lives
+    exactly as long as its last view. It has no buffer protocol, so a view made read-only cannot be made writable again.
+    """
+
+    __slots__ = ("__array_interface__",)
+    __array_interface__: dict[str, Any]
+
+    def view(
+        self, address: int, shape: Any, dtype: np.dtype[Any], strides: Any = None, writable: bool = False
+    ) -> Array:
+        """An array over this owner's memory."""
+        plain = dtype.kind in "biufc" and dtype.isbuiltin != 2
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, not writable),
+            "shape": shape,
+            "strides": strides,
+            "typestr": dtype.str if plain else f"|V{dtype.itemsize}",
+        }
+        array = np.asarray(self)
+        return array if plain else array.view(dtype)
+
+
+class Adopted(Owner):
+    """An ordinary array that its maker has given up."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+
+def address_of(array: Array) -> int:
+    """Where an array's first element lies."""
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def owner_of(array: Array) -> object:
+    """The object at the end of an array's chain of bases, or None if NumPy allocated the memory."""
+    base = array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            base = base.base
+        elif type(base) is memoryview:
+            base = base.obj
+        else:
+            return base
+    return None
+
+
+def adopt(array: Array) -> Array:
+    """A read-only view that is trusted never to change."""
+    if not array.size or array.dtype.hasobject or isinstance(owner_of(array), Owner):
+        return array
+    return Adopted(array).view(address_of(array), array.shape, array.dtype, array.strides)
+
+
+def aligned_empty(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+    """`np.empty`, on a 64-byte boundary."""
+    dtype = np.dtype(dtype)
+    size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    if size <= 0 or dtype.hasobject:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -address_of(raw) % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)

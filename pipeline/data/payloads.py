@@ -1,0 +1,247 @@
+"""The built-in payloads: SI units and ROS conventions (REP 103).
+
+Each checks its shapes when it is made, and converts an array only if its dtype differs from the documented one.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sensorline.data.errors import InputError, suggest
+from sensorline.data.memory import Array
+
+_ENCODINGS: dict[str, tuple[str, int]] = {
+    **{f"{order}{bits}": (f"uint{bits}", len(order)) for order in ("rgb", "bgr", "rgba", "bgra") for bits in (8, 16)},
+    **{f"mono{bits}": (f"uint{bits}", 1) for bits in (8, 16)},
+    **{f"bayer_{p}{bits}": (f"uint{bits}", 1) for p in ("rggb", "bggr", "gbrg", "grbg") for bits in (8, 16)},
+    **dict.fromkeys(("yuyv", "yuv422_yuy2", "uyvy", "yuv422"), ("uint8", 2)),
+    **dict.fromkeys(("yuv420p", "nv12", "nv21"), ("uint8", 1)),
+}
+_PLANAR = ("yuv420p", "nv12", "nv21")
+_OPENCV = re.compile(r"(8U|8S|16U|16S|32S|32F|64F)C([1-9][0-9]{0,2})")
+_KINDS = {"U": "uint", "S": "int", "F": "float"}
+_LAYOUTS = {name: (np.dtype(dtype), channels) for name, (dtype, channels) in _ENCODINGS.items()}
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
+    return bool(a == b)
+
+
+@dataclass(frozen=True, eq=False)
+class _Payload:
+    def __eq__(self, other: object) -> bool:
+        names = (f.name for f in dataclasses.fields(self))
+        return type(other) is type(self) and all(_equal(getattr(self, n), getattr(other, n)) for n in names)
+
+    def _array(self, name: str, dtype: type, *shape: int | None) -> None:
+        """Makes a field an array of that dtype and shape, where None is any size."""
+        try:
+            array: Array = np.asarray(getattr(self, name), dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"{type(self).__name__}.{name} must be an array of numbers: {error}") from None
+        if array.shape == (0,) and len(shape) == 2 and shape[1]:
+            array = array.reshape(0, shape[1])
+        if array.ndim != len(shape) or any(n is not None and n != m for n, m in zip(shape, array.shape, strict=True)):
+            wanted = ", ".join("N" if n is None else str(n) for n in shape)
+            raise InputError(f"{type(self).__name__}.{name} must have shape [{wanted}], not {list(array.shape)}")
+        object.__setattr__(self, name, array)
+
+    def _columns(self, columns: Mapping[str, Any], rows: int) -> None:
+        arrays = {name: np.asarray(column) for name, column in columns.items()}
+        for name, column in arrays.items():
+            if column.shape[:1] != (rows,):
+                raise InputError(
+                    f"{type(self).__name__}.fields['{name}'] must have {rows} rows, but its shape is {list(column.shape)}"
+                )
+        object.__setattr__(self, "fields", arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class CameraInfo(_Payload):
+    """A camera's intrinsics: `size` is (width, height), `K` float64 [3, 3], and `D` the distortion in `model`."""
+
+    size: tuple[int, int]
+    _: KW_ONLY
+    K: Array
+    D: Array = field(default_factory=lambda: np.zeros(0))
+    model: str = "plumb_bob"
+
+    def __post_init__(self) -> None:
+        if len(self.size) != 2:
+            raise InputError(f"CameraInfo.size must be (width, height), not {self.size!r}")
+        object.__setattr__(self, "size", (int(self.size[0]), int(self.size[1])))
+        if np.shape(self.K) == (9,):
+            object.__setattr__(self, "K", np.reshape(self.K, (3, 3)))
+        self._array("K", np.float64, 3, 3)
+        self._array("D", np.float64, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Image(_Payload):
+    """Pixels as [height, width(, channels)], with a ROS encoding name.
+
+    `yuv420p`, `nv12` and `nv21` stack their planes as [height × 3/2, width]; `yuyv` and `uyvy` are [height, width, 2].
+    `matrix` (`bt601`, `bt709` or `bt2020`) and `full_range` say how those map to RGB, and mean nothing for the others.
+    """
+
+    data: Array
+    _: KW_ONLY
+    encoding: str
+    camera: CameraInfo | None = None
+    matrix: str = "bt601"
+    full_range: bool = False
+
+    def __post_init__(self) -> None:
+        data = np.asarray(self.data)
+        object.__setattr__(self, "data", data)
+        dtype, channels = self.layout(self.encoding)
+        shape = data.shape
+        if data.dtype != dtype or not (shape[2:] == (channels,) or (len(shape) == 2 and channels == 1)):
+            wanted = "[height, width]" if channels == 1 else f"[height, width, {channels}]"
+            raise InputError(f"a {self.encoding} Image must be {dtype} {wanted}, not {data.dtype} {list(shape)}")
+        if self.encoding in _PLANAR and (shape[0] % 3 or shape[1] % 2 or len(shape) != 2):
+            raise InputError(f"a {self.encoding} Image is [height × 3/2, width] with even sizes, not {list(shape)}")
+        if self.matrix not in ("bt601", "bt709", "bt2020"):
+            raise InputError(f"Image.matrix must be bt601, bt709 or bt2020, not {self.matrix!r}")
+
+    @staticmethod
+    def layout(encoding: str) -> tuple[np.dtype[Any], int]:
+        """The dtype and number of channels of an encoding."""
+        if known := _LAYOUTS.get(encoding):
+            return known
+        if found := _OPENCV.fullmatch(encoding):
+            return np.dtype(_KINDS[found[1][-1]] + found[1][:-1]), int(found[2])
+        raise InputError(f"unknown image encoding {encoding!r}. {suggest(encoding, [*_LAYOUTS, '16UC1', '32FC1'])}")
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(width, height) in pixels."""
+        height, width = self.data.shape[:2]
+        return width, height * 2 // 3 if self.encoding in _PLANAR else height
+
+
+@dataclass(frozen=True, eq=False)
+class PointCloud(_Payload):
+    """Points as float32 [N, 3] in metres. `fields` holds arrays with a row per point."""
+
+    xyz: Array
+    _: KW_ONLY
+    fields: Mapping[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._array("xyz", np.float32, None, 3)
+        self._columns(self.fields, len(self.xyz))
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(_Payload):
+    """Boxes as float32 [N, 4] xyxy pixels, float32 scores and int64 classes. `fields` has a row per box."""
+
+    boxes: Array
+    _: KW_ONLY
+    scores: Array
+    classes: Array
+    fields: Mapping[str, Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._array("boxes", np.float32, None, 4)
+        self._array("scores", np.float32, len(self.boxes))
+        self._array("classes", np.int64, len(self.boxes))
+        self._columns(self.fields, len(self.boxes))
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+@dataclass(frozen=True, eq=False)
+class Imu(_Payload):
+    """One sample: float64 m/s² (gravity included) and rad/s, and perhaps an xyzw quaternion."""
+
+    acceleration: Array
+    _: KW_ONLY
+    angular_velocity: Array
+    orientation: Array | None = None
+
+    def __post_init__(self) -> None:
+        self._array("acceleration", np.float64, 3)
+        self._array("angular_velocity", np.float64, 3)
+        if self.orientation is not None:
+            self._array("orientation", np.float64, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Pose(_Payload):
+    """Where the frame `child` lies in `parent`: float64 metres and an xyzw quaternion."""
+
+    translation: Array
+    _: KW_ONLY
+    rotation: Array = field(default_factory=lambda: np.array([0.0, 0.0, 0.0, 1.0]))
+    parent: str = ""
+    child: str = ""
+
+    def __post_init__(self) -> None:
+        self._array("translation", np.float64, 3)
+        self._array("rotation", np.float64, 4)
+
+    @property
+    def matrix(self) -> Array:
+        """float64 [4, 4], mapping points in `child` to `parent`."""
+        norm = np.linalg.norm(self.rotation)
+        if not 0 < norm < np.inf:
+            raise InputError(f"Pose.rotation {self.rotation.tolist()} is no rotation; the identity is [0, 0, 0, 1]")
+        x, y, z, w = self.rotation / norm
+        cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+        matrix = np.eye(4)
+        matrix[:3, :3] += 2 * (w * cross + cross @ cross)
+        matrix[:3, 3] = self.translation
+        return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Audio(_Payload):
+    """Sound as float32 [samples, channels], stamped at its first sample. A flat array is one channel."""
+
+    data: Array
+    _: KW_ONLY
+    sample_rate: int
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.data) == 1:
+            object.__setattr__(self, "data", np.asarray(self.data)[:, None])
+        self._array("data", np.float32, None, None)
+        if not self.sample_rate > 0:
+            raise InputError(f"Audio.sample_rate must be positive, not {self.sample_rate!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class LaserScan(_Payload):
+    """A planar scan: float32 metres, at `angle_min + i × angle_increment` radians. Times are in seconds."""
+
+    ranges: Array
+    _: KW_ONLY
+    angle_min: float
+    angle_increment: float
+    range_min: float = 0.0
+    range_max: float = float("inf")
+    time_increment: float = 0.0
+    scan_time: float = 0.0
+    intensities: Array | None = None
+
+    def __post_init__(self) -> None:
+        self._array("ranges", np.float32, None)
+        if self.intensities is not None:
+            self._array("intensities", np.float32, len(self.ranges))
+
+
+PAYLOADS: tuple[type, ...] = (Audio, CameraInfo, Detections, Image, Imu, LaserScan, PointCloud, Pose)

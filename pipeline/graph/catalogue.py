@@ -1,0 +1,15 @@
+"""The built-in nodes by name. The engine knows them only through this table of strings."""
+
+_FAMILIES = {
+    "capture": "audio bag calibration camera clouds csv images microphone video",
+    "vision": "align_depth boxes_to_3d classify decode_boxes decode_mask draw image_to_tensor track undistort",
+    "cloud": "cluster crop_box depth_to_cloud deskew pillarize project_to_image range_image remove_ground "
+    "scan_to_cloud transform voxel_downsample",
+    "signal": "frame istft mel orientation resample stft to_imu",
+    "inference": "onnx tensors",
+    "flow": "clock gate stack throttle unstack",
+    "sinks": "view write_audio write_clouds write_csv write_images write_jsonl write_video",
+    "network": "publish subscribe",
+}
+
+BUILT_IN = {name: f"sensorline.nodes.{family}:{name}" for family, names in _FAMILIES.items() for name in names.split()}

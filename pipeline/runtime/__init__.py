@@ -1,0 +1,1 @@
+"""Matching, scheduling, workers and their supervisor."""

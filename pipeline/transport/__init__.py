@@ -1,0 +1,1 @@
+"""Shared-memory pools and the links between processes."""

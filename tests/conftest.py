@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real models and recordings (docs/testing.md). CI may not go without it."""
+    folder = os.environ.get("SENSORLINE_TEST_DATA")
+    if not folder:
+        if os.environ.get("SENSORLINE_TEST_STRICT"):
+            pytest.fail("SENSORLINE_TEST_DATA is not set")
+        pytest.skip("SENSORLINE_TEST_DATA is not set, so there are no real models or recordings")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def unavailable():
+    """Call it with a reason where this machine lacks something: a skip for users, a failure in CI."""
+    return pytest.fail if os.environ.get("SENSORLINE_TEST_STRICT") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the real command in a process of its own."""
+
+    def run(*words, **options):
+        command = [sys.executable, "-m", "sensorline", *map(str, words)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+    return run
+
+
+@pytest.fixture(params=["single", "declared", "per-node"])
+def placement(request):
+    return request.param
