@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +40,16 @@ def cli():
 @pytest.fixture(params=["single", "declared", "per-node"])
 def placement(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def doc_blocks():
+    """The fenced examples of one language in a page, such as `doc_blocks("docs/time.md", "yaml")`."""
+
+    def blocks(page, language):
+        text = (Path(__file__).parent.parent / page).read_text()
+        found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        assert found, f"{page} has no {language} example"
+        return found
+
+    return blocks

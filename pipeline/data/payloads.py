@@ -59,7 +59,7 @@ class _Payload:
         for name, column in arrays.items():
             if column.shape[:1] != (rows,):
                 raise InputError(
-                    f"{type(self).__name__}.fields['{name}'] must have {rows} rows, but its shape is {list(column.shape)}"
+                    f"{type(self).__name__}.fields['{name}'] must have {rows} rows, not shape {list(column.shape)}"
                 )
         object.__setattr__(self, "fields", arrays)
 

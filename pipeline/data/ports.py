@@ -50,6 +50,7 @@ class Ports:
         outputs: The same. A node with several, or one annotated to return a dict, gives a dict keyed by port name.
         live: The source cannot wait, like a device.
         speed: The runtime paces the source by its stamps, at this multiple of real time. It is then live.
+        stateless: A class whose calls do not depend on one another, so that it may have `replicas`.
         warnings: Printed by the check, at the node's line.
         files: Files that decide the node's results, such as a model. A recording keeps their hashes.
     """
@@ -58,6 +59,7 @@ class Ports:
     outputs: Mapping[str, Any] | None = None
     live: bool = False
     speed: float | None = None
+    stateless: bool = False
     warnings: Sequence[str] = ()
     files: Sequence[str | Path] = ()
 

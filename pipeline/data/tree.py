@@ -71,7 +71,7 @@ def field_names(kind: type) -> tuple[str, ...]:
     """The fields of a frozen dataclass. Any other class is refused, with the list of what can be sent."""
     if not dataclasses.is_dataclass(kind):
         raise InputError(
-            f"a {kind.__name__} cannot be sent. Send arrays, scalars, strings, lists, dicts or frozen dataclasses of them"
+            f"a {kind.__name__} cannot be sent. Send arrays, scalars, strings, lists, dicts or frozen dataclasses"
         )
     if not kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         raise InputError(f"{kind.__name__} could change after it is sent. Declare it with @dataclass(frozen=True)")
