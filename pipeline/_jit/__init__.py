@@ -1,0 +1,1 @@
+"""The machinery behind `sensorline.kernel`. Only `compiled` imports Numba."""
