@@ -1,0 +1,129 @@
+"""What every file source does first: find its files, and refuse what it cannot read."""
+
+import codecs
+import contextlib
+import glob
+import math
+import os
+import re
+from collections.abc import Collection, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import sensorline as sl
+
+MAX_PIXELS = 2**28  # 16384 × 16384
+
+
+@contextlib.contextmanager
+def blaming(setting: str) -> Iterator[None]:
+    """Reports bad input at the line of the setting that led to it."""
+    try:
+        yield
+    except sl.SettingError:
+        raise
+    except sl.InputError as error:
+        raise sl.SettingError(setting, str(error)) from None
+
+
+def local(path: str | Path) -> Path:
+    """A path on this machine. A file source never opens a connection."""
+    if "://" in str(path):
+        raise sl.InputError("this is a URL, and the node reads only files. Download it, or use 'camera' for a stream")
+    return Path(path).absolute()
+
+
+def input_file(path: str | Path) -> Path:
+    """An ordinary, readable file with something in it."""
+    file = local(path)
+    if os.path.isdir(file):
+        raise sl.InputError(f"{file} is a folder. Name a file in it")
+    if not os.path.exists(file):
+        raise sl.InputError(f"{file} does not exist. {_nearby(file)}")
+    if not file.is_file():
+        raise sl.InputError(f"{file} is a device or a pipe, not a file. Use 'camera' or 'microphone' for a device")
+    if not os.access(file, os.R_OK):
+        raise sl.InputError(f"{file} may not be read. Check its permissions")
+    if not file.stat().st_size:
+        raise sl.InputError(f"{file} is empty. Copy or record it again")
+    return file
+
+
+def _nearby(file: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        guess = sl.suggest(file.name, os.listdir(file.parent))
+        if guess.startswith("Did you mean"):
+            return guess.partition(" Choose from: ")[0]
+    return "Check the path: in a graph file it is relative to that file"
+
+
+def natural(path: Path) -> tuple[Any, ...]:
+    """A sort key that puts frame2 before frame10."""
+    parts = re.split(r"([0-9]+)", str(path).casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
+
+
+def list_files(path: str | Path, suffixes: Collection[str]) -> list[Path]:
+    """One file, or those of a folder or glob that have one of `suffixes`, in natural order. Hidden ones are ignored."""
+    where = local(path)
+    if os.path.isdir(where):
+        root, pattern = where, "*"
+    elif os.path.exists(where) or not re.search(r"[*?[]", str(where)):
+        return [input_file(where)]
+    else:  # folders that exist are taken literally, since their names may hold brackets
+        root = next(parent for parent in where.parents if os.path.isdir(parent))
+        pattern = str(where.relative_to(root))
+    found = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))
+    files = sorted((file for file in found if file.suffix.lower() in suffixes and not file.is_dir()), key=natural)
+    if not files:
+        raise sl.InputError(f"{where} holds no {', '.join(suffixes)} file. Name the folder that holds the files")
+    return files
+
+
+def text_encoding(start: bytes) -> str:
+    """The encoding that a text file's first bytes announce or betray."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    for name, high in (("utf-16-le", start[1:64:2]), ("utf-16-be", start[0:64:2])):
+        if len(high) > 1 and not any(high):
+            return name
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8-sig"
+
+
+def read_bytes(file: Path, limit: int, what: str) -> bytes:
+    """A whole file of at most `limit` bytes."""
+    try:
+        if (size := file.stat().st_size) > limit:
+            raise sl.InputError(f"{file} has {size:,} bytes, and {what} may have {limit:,}. Check the path")
+        return file.read_bytes()
+    except OSError as error:
+        raise sl.InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def read_text(file: Path, limit: int, what: str) -> str:
+    """A small text file in any usual encoding, with plain line ends."""
+    raw = read_bytes(file, limit, what)
+    return re.sub(r"\r+\n|\r", "\n", raw.decode(text_encoding(raw), "replace")).rstrip("\x1a")
+
+
+def positive(setting: str, value: float | None) -> None:
+    """Refuses a number that is given and is not above zero."""
+    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise sl.SettingError(setting, f"{value!r} is not a positive number", "Give one, or leave it out")
+
+
+def tick(index: int, rate: float | Fraction) -> int:
+    """The stamp of item `index` at `rate` per second, with no drift."""
+    return round(index * 10**9 / Fraction(str(rate)))
+
+
+def frame_meta(frame: str | None) -> dict[str, Any]:
+    """The `meta` of a source's messages."""
+    return {} if frame is None else {"frame": frame}

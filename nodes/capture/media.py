@@ -1,0 +1,110 @@
+"""Opens media files with FFmpeg, and notices the damage that it would pass over."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import sensorline as sl
+from sensorline.nodes.capture.files import MAX_PIXELS, input_file
+
+# FFmpeg draws these kinds of text as video, and follows these lists to other files.
+_NOT_MEDIA = {"tty", "bin", "xbin", "adf", "idf", "concat", "hls", "dash", "sdp"}
+_SLACK = Fraction(1, 4)  # seconds by which a stated duration may pass the last packet
+
+
+def reason(error: BaseException) -> str:
+    """An FFmpeg or system error without its number and file name."""
+    text = str(getattr(error, "strerror", None) or error)
+    return text[:1].lower() + text[1:]
+
+
+def nanoseconds(ticks: int, base: Fraction) -> int:
+    """`ticks` of `base` seconds, rounded to the nearest nanosecond."""
+    return (2 * ticks * base.numerator * 10**9 + base.denominator) // (2 * base.denominator)
+
+
+@contextlib.contextmanager
+def open_stream(path: str | Path, kind: str) -> Iterator[Any]:
+    """The first `video` or `audio` stream of a local file."""
+    av = sl.require("av", "video")
+    file = input_file(path)
+    try:
+        container = av.open(
+            f"file:{file}",
+            container_options={"protocol_whitelist": "file", "pattern_type": "none"},
+            options={"max_pixels": str(MAX_PIXELS)},
+            metadata_errors="replace",
+        )
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise sl.InputError(
+            f"{file} cannot be read as {kind} ({reason(error)}). It is another kind of file, or damaged, "
+            "or its recording never finished. Check the path, or copy the file again"
+        ) from None
+    with container:
+        cover = av.stream.Disposition.attached_pic
+        streams = [stream for stream in getattr(container.streams, kind) if not stream.disposition & cover]
+        if not streams or container.format.name in _NOT_MEDIA:
+            raise sl.InputError(f"{file} holds no {kind}. Check the path")
+        if streams[0].codec_context is None:
+            raise sl.InputError(f"this build of FFmpeg has no decoder for the {kind} in {file}. Convert the file")
+        yield streams[0]
+
+
+def first_stamp(container: Any) -> int:
+    """The stamp of time zero, which `write_video` and `write_audio` note in the file's comment."""
+    notes = {name.lower(): text for name, text in container.metadata.items()}
+    found = re.fullmatch(r"first stamp (-?[0-9]{1,19}) ns", notes.get("comment", ""))
+    return int(found[1]) if found else 0
+
+
+def missing_bytes(stream: Any) -> int:
+    """How far beyond the end of the file its index points."""
+    index = stream.index_entries
+    return max(0, index[-1].pos + index[-1].size - stream.container.size) if len(index) else 0
+
+
+def packets(stream: Any) -> Iterator[Any]:
+    """A stream's packets. Raises EOFError after the last if the file's header promised more."""
+    container, ends, count = stream.container, {}, 0
+    for packet in container.demux():
+        if not packet.size:
+            continue
+        if (start := packet.pts if packet.pts is not None else packet.dts) is not None:
+            index = packet.stream_index
+            ends[index] = max(ends.get(index, start), start + (packet.duration or 0))
+        if packet.stream_index == stream.index:
+            count += 1
+            yield packet
+    if short := missing_bytes(stream):
+        raise EOFError(f"its last {short:,} bytes are missing")
+    name = container.format.name
+    end = max((ticks * container.streams[index].time_base for index, ticks in ends.items()), default=0)
+    if name == "avi" and stream.type == "video":  # an empty chunk counts as a frame, so compare times
+        promised, slack = stream.frames * stream.time_base, Fraction(0)
+    elif name.startswith(("matroska", "flv")) and container.duration:
+        promised, slack = Fraction(container.duration, 10**6), _SLACK
+        if end < promised and _matroska_is_whole(container):
+            return
+        slack = Fraction(0) if name != "flv" else slack
+    else:
+        if name.startswith("mov") and stream.type == "video" and count < len(stream.index_entries):
+            raise EOFError(f"only {count} of its {len(stream.index_entries)} frames can be found")
+        return
+    if end + slack < promised:
+        raise EOFError(f"it should last {float(promised):.2f} s, and ends at {float(end):.2f} s")
+
+
+def _matroska_is_whole(container: Any) -> bool:
+    """Whether the file is as long as its Segment says. Its stated duration alone is too loose to go by."""
+    with open(container.name.removeprefix("file:"), "rb") as file:
+        head = file.read(256)
+    at = head.find(b"\x18\x53\x80\x67") + 4
+    if at < 4 or at >= len(head):
+        return False
+    width = 9 - head[at].bit_length()
+    unknown = 2 ** (7 * width) - 1
+    length = int.from_bytes(head[at : at + width]) & unknown
+    return length == unknown or at + width + length <= int(container.size)
