@@ -1,0 +1,136 @@
+"""The `image_to_tensor` node."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.nodes.vision.color import channel_order
+from sensorline.nodes.vision.fitting import fill, mean_color, open_source, place, place_whole
+from sensorline.nodes.vision.intrinsics import fitted, is_calibrated
+from sensorline.nodes.vision.recipe import Anchor, Channels, Dtype, Fit, Interpolation, Layout, Recipe, make_recipe
+
+_LIKELY_ENCODINGS = ("rgb8", "yuv420p", "mono16", "32FC1")  # one for each kernel
+
+
+def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl.Ports:
+    recipe, upstream = make_recipe(*(settings[name] for name in Recipe._fields)), upstream or {}
+    known = upstream["image"].facts if "image" in upstream else {}
+    size, encoding = recipe.size or known.get("size"), known.get("encoding")
+    if encoding:
+        channel_order(encoding)
+    facts = {
+        **{name: getattr(recipe, name) for name in ("channels", "layout", "fit", "anchor")},
+        **({"size": list(size)} if size else {}),
+        "scale": recipe.scale_for(sl.Image.layout(encoding or "rgb8")[0]),
+        "mean": list(recipe.mean[: recipe.depth]),
+        "std": list(recipe.std[: recipe.depth]),
+    }
+    shape = recipe.shape("boxes" if "boxes" in upstream else 1, *(size or (None, None)))
+    inputs = {
+        "image": sl.Port(sl.Image),
+        # Once wired it is required: with no match the call is skipped, rather than fitting the whole image.
+        "boxes": sl.Port(sl.Detections | np.ndarray, optional="boxes" not in upstream),
+        "camera": sl.Port(sl.CameraInfo, optional=True),
+    }
+    return sl.Ports(inputs=inputs, outputs={"out": sl.Port(np.ndarray, dtype=recipe.dtype, shape=shape, facts=facts)})
+
+
+def _warm(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> None:
+    known = upstream["image"].facts.get("encoding") if upstream and "image" in upstream else None
+    for encoding in [known] if known else _LIKELY_ENCODINGS:
+        dtype, channels = sl.Image.layout(encoding)
+        blank = np.zeros((48, 32, channels) if channels > 1 else (48, 32), dtype)
+        image_to_tensor(sl.Image(blank, encoding=encoding), **{**settings, "size": (8, 8)})
+
+
+@sl.declare(ports=_ports, warm=_warm)
+def image_to_tensor(
+    image: sl.Image,
+    boxes: sl.Detections | np.ndarray | None = None,
+    camera: sl.CameraInfo | None = None,
+    *,
+    size: tuple[int, int] | None = None,
+    fit: Fit = "stretch",
+    anchor: Anchor = "center",
+    channels: Channels = "rgb",
+    scale: float | None = None,
+    mean: float | list[float] = 0.0,
+    std: float | list[float] = 1.0,
+    pad: float | list[float] | Literal["mean"] = 0.0,
+    layout: Layout = "nchw",
+    dtype: Dtype = "float32",
+    interpolation: Interpolation = "bilinear",
+    ctx: sl.Context | None = None,
+) -> sl.Message[np.ndarray]:
+    """Makes a model's input from an image, or from each box in it.
+
+    Colour conversion, resizing, padding and normalisation happen in one pass, straight into the output's memory:
+    value = (pixel × scale − mean) / std. The image's size and encoding may change from frame to frame.
+
+    Args:
+        image: RGB, BGR or mono, with or without alpha (which is dropped), in 8 or 16 bits; yuv420p, NV12, NV21, YUYV
+            or UYVY, read with the image's own matrix and range; Bayer; or 1, 3 or 4 channels such as 16UC1 and 32FC1.
+            Bayer images, signed integers, float64 and rows with gaps between pixels cost a counted copy.
+        boxes: Detections, or [N, 4] xyxy pixels. Each box is cut out and becomes one row, so no boxes give no rows.
+            What lies outside the image is padding, as is the whole of a box with no area or with a NaN.
+        camera: Intrinsics to use instead of the image's own.
+        size: [width, height] of the tensor. By default the image's own.
+        fit: `stretch` fills the tensor. `letterbox` keeps the proportions and pads; `crop` keeps them and cuts.
+        anchor: Where a letterboxed or cropped picture is held: `center` or `top_left`.
+        channels: `rgb`, `bgr` or `gray` (0.299 R + 0.587 G + 0.114 B).
+        scale: By default 1/255 for 8-bit pixels, 1/65535 for 16-bit ones and 1 for signed ones and floats. A uint8
+            tensor spans 0 to 255 instead of 0 to 1.
+        mean: One number, or one for each of the tensor's channels. It is taken off after `scale`.
+        std: One number, or one for each channel.
+        pad: The pixel value of padding, before `scale`: one number, one for each channel, or `mean` for the image's
+            mean colour.
+        layout: `nchw` or `nhwc`.
+        dtype: `float32`, `float16` or `uint8` (rounded and clipped).
+        interpolation: `bilinear`, `area` and `nearest` are OpenCV's. `nearest_exact` takes the pixel under each
+            output's centre, where `nearest` leans up and left. `antialias` is the bilinear of Pillow and torchvision.
+
+    Returns:
+        The tensor, with a row per box or else one row. Its `meta` holds `to_source`, float64 [N, 2, 3], which maps
+        tensor coordinates to the image's (both count pixel edges, so the tensor spans 0 to width); `tensor_size` and
+        `source_size` as (width, height); and, with a calibrated camera, each row's intrinsics as `K`, float64
+        [N, 3, 3]. Both matrices are zero for a box with no area.
+    """
+    ctx = ctx or sl.Context()
+    recipe = make_recipe(size, fit, anchor, channels, scale, mean, std, pad, layout, dtype, interpolation)
+    if not isinstance(image, sl.Image):
+        raise sl.InputError(f"image is a {type(image).__name__}. Wrap pixels as sl.Image(array, encoding='rgb8')")
+    source = open_source(image, ctx)
+    size = recipe.size or source.size
+    geometry = (source.size, source.stride, source.kind == "yuv", size, recipe)
+    placements = [place_whole(*geometry)] if boxes is None else [place(box, *geometry) for box in _corners(boxes)]
+    out = ctx.empty(recipe.shape(len(placements), *size), recipe.dtype)
+    if placements:
+        fill(source, placements, recipe, recipe.pad or mean_color(source, recipe), out)
+    to_source = np.array([placement.to_source for placement in placements]).reshape(-1, 2, 3)
+    meta = {"to_source": to_source, "tensor_size": size, "source_size": source.size}
+    if (camera := camera or image.camera) and is_calibrated(camera):
+        meta["K"] = _intrinsics(fitted(camera, source.size).K, to_source)
+    return sl.Message(out, meta=meta)
+
+
+def _corners(boxes: sl.Detections | sl.Array) -> list[tuple[float, ...]]:
+    try:
+        corners = np.asarray(boxes.boxes if isinstance(boxes, sl.Detections) else boxes, np.float64)
+    except (TypeError, ValueError):
+        raise sl.InputError(f"boxes is a {type(boxes).__name__}. Give Detections, or [N, 4] xyxy pixels") from None
+    if corners.shape not in ((0,), (4,)) and corners.shape[1:] != (4,):
+        raise sl.InputError(f"boxes has shape {list(corners.shape)}. Give Detections, or [N, 4] xyxy pixels")
+    return [tuple(box) for box in corners.reshape(-1, 4).tolist()]
+
+
+def _intrinsics(source: sl.Array, to_source: sl.Array) -> sl.Array:
+    """K counts from the first pixel's centre, and `to_source` from its edge: hence the halves."""
+    result = np.zeros((len(to_source), 3, 3))
+    for row, ((x, _, left), (_, y, top)) in zip(result, to_source.tolist(), strict=True):
+        if x:
+            row[:] = (
+                np.array([[1 / x, 0, (0.5 - left) / x - 0.5], [0, 1 / y, (0.5 - top) / y - 0.5], [0, 0, 1]]) @ source
+            )
+    return result

@@ -1,0 +1,112 @@
+"""Which source pixels make each output pixel along one axis, and with what weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+
+NEAREST, NEAREST_EXACT, BILINEAR, AREA, AREA_GROWING, ANTIALIAS = range(6)
+
+BLOCK = 8  # output pixels that the kernels make at once
+MARGIN = 16  # floats before a line's first pixel. They stay zero, and taps with no pixel point at them
+
+
+class Span(NamedTuple):
+    """The source interval `start` to `start + length` becomes `count` output pixels, the first of them at `offset`."""
+
+    start: float
+    length: float
+    offset: int
+    count: int
+
+    @property
+    def step(self) -> float:
+        """Source pixels per output pixel."""
+        return self.length / self.count
+
+
+class Taps(NamedTuple):
+    """Output pixel i is the sum of `weights[t, i]` × element `sources[t, i]` over its first `counts[0, i]` taps.
+
+    `cover[0, i]` is the sum of those weights: 1 inside the image, and less where padding makes up the rest. Every array
+    runs on for a block past the last pixel, so that the kernels need no special last step.
+    """
+
+    sources: sl.Array
+    weights: sl.Array
+    counts: sl.Array
+    cover: sl.Array
+
+
+def make_taps(method: int, span: Span, source: int, output: int, stride: int = 0) -> tuple[Taps, list[int]]:
+    """The taps from `source` pixels to `output` pixels, and the ranges of both that they join, as [start, stop] * 2.
+
+    With a `stride`, they point into a line of that many floats per pixel, and every pixel uses all the table's taps.
+    """
+    reach = {AREA: span.step + 2, ANTIALIAS: 2 * max(span.step, 1) + 2}.get(method, 2)
+    shape = (int(min(reach, source)), output + BLOCK)
+    index, weights = np.zeros(shape, np.uint32), np.zeros(shape, np.float32)
+    counts, cover = np.zeros((1, shape[1]), np.uint32), np.zeros((1, shape[1]), np.float32)
+    most, *ranges = _fill(method, *span, source, output, stride, index, weights, counts, cover)
+    return Taps(index[:most], weights[:most], counts, cover), ranges
+
+
+@kernel
+def _ramp(first: int, last: int, centre: float, radius: float) -> float:
+    """The sum of a triangle's heights at first..last, all on one side of its centre."""
+    return max(last - first + 1, 0) * (1 - abs((first + last) / 2 - centre) / radius)
+
+
+@kernel("i8, f8, f8, i8, i8, i8, i8, i8, u4[:, ::1], f4[:, ::1], u4[:, ::1], f4[:, ::1]")
+def _fill(
+    method: int,
+    start: float,
+    length: float,
+    offset: int,
+    count: int,
+    source: int,
+    output: int,
+    stride: int,
+    index: sl.Array,
+    weights: sl.Array,
+    counts: sl.Array,
+    cover: sl.Array,
+) -> tuple[int, int, int, int, int]:
+    step = 1 / (count / length)  # rounded as OpenCV rounds it, which decides ties between nearest pixels
+    # As if the span were cut out first: pixels beside a box never leak into it.
+    lowest, highest = math.floor(start), math.ceil(start + length) - 1
+    radius = max(step, 1.0) if method == ANTIALIAS else 1.0
+    most, read_from, read_to, made_from, made_to = 0, source, 0, output, 0
+    for i in range(max(offset, 0), min(offset + count, output)):
+        left, right = start + (i - offset) * step, start + (i - offset + 1) * step
+        centre = (left + right - 1) / 2
+        if method in (NEAREST, NEAREST_EXACT):
+            centre = float(math.floor(left if method == NEAREST else centre + 0.5 + 1e-9))
+        elif method == AREA_GROWING:
+            beyond = (right - math.floor(left) - 1) / step
+            centre = math.floor(left) + (beyond - math.floor(beyond) if beyond > 0 else 0.0)
+        if method == AREA:
+            first, last, total = math.floor(left), math.ceil(right) - 1, step
+        else:
+            centre = min(max(centre, float(lowest)), float(highest)) if radius == 1 else centre
+            first, last = max(math.ceil(centre - radius), lowest), min(math.floor(centre + radius), highest)
+            middle = math.floor(centre)
+            total = _ramp(first, min(middle, last), centre, radius) + _ramp(
+                max(middle + 1, first), last, centre, radius
+            )
+        found, covered = 0, 0.0
+        for j in range(max(first, 0), min(last + 1, source)):
+            share = min(right, j + 1.0) - max(left, float(j)) if method == AREA else 1 - abs(j - centre) / radius
+            if share > 1e-6 and found < len(index):
+                index[found, i] = MARGIN + j * stride if stride else j
+                weights[found, i] = share / total
+                covered += share / total
+                found += 1
+                read_from, read_to = min(read_from, j), max(read_to, j + 1)
+                made_from, made_to = min(made_from, i), i + 1
+        counts[0, i], cover[0, i] = found, 1.0 if covered > 1 - 1e-5 else covered
+        most = max(most, found)
+    return most, read_from, read_to, made_from, made_to
