@@ -1,0 +1,160 @@
+"""A depth image as points."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+from sensorline.nodes.cloud import lens, settings
+from sensorline.nodes.cloud.points import take
+
+_METRES_PER_UNIT = {"uint16": 0.001, "float32": 1.0, "float64": 1.0}
+_RGB = {"rgb8": slice(0, 3), "rgba8": slice(0, 3), "bgr8": slice(2, None, -1), "bgra8": slice(2, None, -1)}
+_FARTHEST = 1e30  # metres: beyond it, x and y could overflow float32
+
+
+@kernel
+def _lift(row: sl.Array, scale: float, across: sl.Array, down: float, out: sl.Array) -> None:
+    for u in range(len(row)):
+        z = row[u] * scale
+        out[3 * u], out[3 * u + 1], out[3 * u + 2] = across[u] * z, down * z, z
+
+
+@kernel
+def _run(flags: sl.Array, words: sl.Array, at: np.uint64, flag: int) -> np.uint64:
+    """The end of the run of equal flags that starts at `at`. `words` are the same flags, eight at a time."""
+    one, eight = np.uint64(1), np.uint64(8)
+    while flags[at] == flag:
+        at += one
+        if at % eight == 0:
+            while words[at // eight] == np.uint64(flag) * np.uint64(0x0101010101010101):
+                at += eight
+    return at
+
+
+@kernel(*(f"const {kind}[:, ::1], f8, f8, f8, UniTuple(f8, 4), f4[::1], i4[::1]" for kind in ("u2", "f4", "f8")))
+def _unproject(
+    depth: sl.Array, scale: float, near: float, far: float, pinhole: tuple[float, ...], out: sl.Array, pixels: sl.Array
+) -> int:
+    """Works on runs of valid pixels, whose loops vectorise. `pixels` is empty, or has room for every pixel."""
+    fx, fy, cx, cy = pinhole
+    height, width = depth.shape
+    across = np.empty(width)
+    for u in range(width):
+        across[u] = (u - cx) / fx
+    words = np.empty(width // 8 + 1, np.uint64)
+    flags = words.view(np.uint8)
+    flags[width] = 2  # ends any run
+    count = 0
+    for v in range(height):
+        row = depth[v]
+        for u in range(width):
+            flags[u] = (row[u] * scale >= near) & (row[u] * scale <= far)
+        start = np.int64(_run(flags, words, np.uint64(0), 0))
+        while start < width:
+            stop = np.int64(_run(flags, words, np.uint64(start), 1))
+            _lift(row[start:stop], scale, across[start:stop], (v - cy) / fy, out[3 * count :])
+            if len(pixels):
+                for u in range(start, stop):
+                    pixels[count + u - start] = v * width + u
+            count += stop - start
+            start = np.int64(_run(flags, words, np.uint64(stop), 0))
+    return count
+
+
+def _limits(min_depth: float, max_depth: float) -> tuple[float, float]:
+    near, far = settings.numbers("max_depth", (min_depth, max_depth), 2, infinite=True)
+    if not 0 <= near < far:
+        raise sl.SettingError("min_depth", f"must be from 0 up to max_depth ({far}), not {near}")
+    # The slack keeps a depth that equals a limit, such as 700 × 0.001 against 0.7, whichever way it was rounded.
+    return max(near * (1 - 1e-12), 1e-30), min(far * (1 + 1e-12), _FARTHEST)
+
+
+def _check_encoding(encoding: str) -> None:
+    dtype, channels = sl.Image.layout(encoding)
+    if channels != 1 or dtype.name not in _METRES_PER_UNIT or encoding.startswith("bayer"):
+        raise sl.InputError(f"a depth image must be 16UC1, mono16, 32FC1 or 64FC1, not {encoding}")
+
+
+def _colours(color: sl.Image, size: tuple[int, int], pixels: sl.Array, ctx: sl.Context) -> sl.Array:
+    if color.encoding not in _RGB or color.size != size:
+        raise sl.InputError(
+            f"color must be {', '.join(_RGB)} of the depth image's size {list(size)}, not {color.encoding} "
+            f"{list(color.size)}. The align_depth node brings depth into the colour camera's pixels"
+        )
+    rows = color.data.reshape(-1, color.data.shape[2])
+    if color.encoding == "rgb8":
+        return take(rows, pixels, ctx)
+    out = ctx.empty((len(pixels), 3), np.uint8)
+    out[...] = rows.take(pixels, axis=0)[:, _RGB[color.encoding]]
+    return out
+
+
+def _ports(
+    depth_scale: float | None,
+    intrinsics: settings.Intrinsics | None,
+    min_depth: float,
+    max_depth: float,
+    upstream: Mapping[str, sl.Port],
+) -> sl.Ports:
+    if depth_scale is not None:
+        settings.positive("depth_scale", depth_scale)
+    if intrinsics is not None:
+        settings.pinhole(intrinsics)
+    _limits(min_depth, max_depth)
+    if "depth" in upstream and "encoding" in upstream["depth"].facts:
+        _check_encoding(upstream["depth"].facts["encoding"])
+    return sl.Ports()
+
+
+@sl.declare(ports=_ports)
+def depth_to_cloud(
+    depth: sl.Image,
+    color: sl.Image | None = None,
+    camera: sl.CameraInfo | None = None,
+    *,
+    depth_scale: float | None = None,
+    intrinsics: settings.Intrinsics | None = None,
+    min_depth: float = 0.0,
+    max_depth: float = math.inf,
+    ctx: sl.Context | None = None,
+) -> sl.PointCloud:
+    """Turns each valid pixel of a depth image into a point.
+
+    The points are in the camera's optical frame: x right, y down, z forward. A pixel is valid if its depth is finite
+    and positive. A calibrated camera's distortion is undone.
+
+    Args:
+        depth: Distances along z, as 16UC1, mono16, 32FC1 or 64FC1.
+        color: An 8-bit colour image with the same pixels as `depth`.
+        camera: The calibration, where it comes on a stream of its own rather than with the image.
+        depth_scale: Metres per unit. By default, 16-bit images are in millimetres and floating-point ones in metres.
+        intrinsics: [fx, fy, cx, cy] in pixels. It is needed unless there is a calibration, and overrides one.
+        min_depth: Nearer pixels are left out, in metres.
+        max_depth: Farther pixels are left out, in metres.
+
+    Returns:
+        The points, row by row. With `color`, the field `rgb` is uint8 [N, 3].
+    """
+    ctx = ctx or sl.Context()
+    if not isinstance(depth, sl.Image):
+        raise sl.InputError(f"depth must be an sl.Image, not {type(depth).__name__}. Use sl.Image(a, encoding='16UC1')")
+    _check_encoding(depth.encoding)
+    size = width, height = depth.size
+    data = depth.data.reshape(height, width)
+    scale = _METRES_PER_UNIT[data.dtype.name] if depth_scale is None else settings.positive("depth_scale", depth_scale)
+    optics = lens.choose(intrinsics, camera or depth.camera, size)
+    if not (data.flags.c_contiguous and data.flags.aligned):
+        data = data.copy()
+        ctx.count("bytes_copied", data.nbytes)
+    xyz = ctx.empty((data.size, 3), np.float32)  # room for every pixel saves a pass to count them
+    pixels = np.empty(data.size if color or optics.distorts else 0, np.int32)
+    count = _unproject(data, scale, *_limits(min_depth, max_depth), optics.pinhole, xyz.reshape(-1), pixels)
+    xyz, pixels = xyz[:count], pixels[:count]
+    if optics.distorts:
+        np.multiply(lens.rays(optics, size).reshape(-1, 2).take(pixels, axis=0), xyz[:, 2:], out=xyz[:, :2])
+        if not (seen := xyz[:, 0] == xyz[:, 0]).all():
+            xyz, pixels = take(xyz, np.flatnonzero(seen), ctx), pixels[seen]
+    return sl.PointCloud(xyz, fields={"rgb": _colours(color, size, pixels, ctx)} if color else {})

@@ -1,0 +1,140 @@
+"""Finds the ground by random sampling, and takes it out."""
+
+import math
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+from sensorline.nodes.cloud import settings
+from sensorline.nodes.cloud.points import coordinates, finite, select
+
+_JUDGES = 4096  # points that each guess is scored on
+
+Plane = tuple[float, ...]  # a unit normal that points up, and the offset: height = normal · point + offset
+
+
+@kernel("const f4[:, :], i4[::1]")
+def _usable(xyz: sl.Array, rows: sl.Array) -> int:
+    count = 0
+    for i in range(len(xyz)):
+        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        rows[count] = i
+        count += finite(x, y, z) & ((x != 0) | (y != 0) | (z != 0))
+    return count
+
+
+@kernel("const f8[:, ::1], const f8[:, ::1], f8, i8[::1]")
+def _score(planes: sl.Array, judges: sl.Array, distance: float, scores: sl.Array) -> None:
+    """Points on a plane speak for it and points under it against it, which rules out ceilings and table tops."""
+    for k in range(len(planes)):
+        a, b, c, d = planes[k, 0], planes[k, 1], planes[k, 2], planes[k, 3]
+        score = 0
+        for i in range(judges.shape[1]):
+            height = a * judges[0, i] + b * judges[1, i] + c * judges[2, i] + d
+            score += np.int64(abs(height) <= distance) - np.int64(height < -2 * distance)
+        scores[k] = score
+
+
+@kernel("const f4[:, :], const i4[::1], UniTuple(f8, 4), f8, b1, i4[::1]")
+def _split(xyz: sl.Array, rows: sl.Array, plane: Plane, distance: float, ground: bool, out: sl.Array) -> int:
+    kept = 0
+    for i in rows:
+        height = plane[0] * xyz[i, 0] + plane[1] * xyz[i, 1] + plane[2] * xyz[i, 2] + plane[3]
+        out[kept] = i
+        kept += (abs(height) <= distance) == ground
+    return kept
+
+
+def _find_plane(
+    xyz: sl.Array, rows: sl.Array, distance: float, up: sl.Array, tilt: float, iterations: int, seed: int
+) -> Plane | None:
+    if len(rows) < 3:
+        return None
+    # A bit generator's raw stream is the one thing that NumPy promises never to change.
+    draws = (np.random.PCG64(seed).random_raw(3 * iterations + _JUDGES) % np.uint64(len(rows))).astype(np.intp)
+    a, b, c = xyz[rows[draws[_JUDGES:]]].astype(np.float64).reshape(3, -1, 3)
+    judges = xyz[rows if len(rows) <= _JUDGES else rows[draws[:_JUDGES]]].astype(np.float64)
+    normals = np.cross(b - a, c - a)
+    rise, length = (normals * up).sum(axis=1), np.linalg.norm(normals, axis=1)
+    level = (length > 0) & (np.abs(rise) >= math.cos(tilt) * length)
+    if not level.any():
+        return None
+    normals = normals[level] / np.copysign(length, rise)[level, None]
+    planes = np.column_stack([normals, -(normals * a[level]).sum(axis=1)])
+    scores = np.empty(len(planes), np.int64)
+    _score(planes, np.ascontiguousarray(judges.T), distance, scores)
+    normal, offset = planes[scores.argmax(), :3], planes[scores.argmax(), 3]
+    for _ in range(2):  # three points carry their noise into the plane, so it is fitted again to all that lie near it
+        near = judges[np.abs(np.einsum("ij,j->i", judges, normal) + offset) <= distance]
+        if len(near) < 3:
+            break
+        centre = near.mean(axis=0)
+        fitted = np.linalg.eigh(np.einsum("ni,nj->ij", near - centre, near - centre))[1][:, 0]
+        if abs(fitted @ up) < math.cos(tilt):
+            break
+        normal = fitted * np.sign(fitted @ up)
+        offset = -normal @ centre
+    return (*normal.tolist(), float(offset))
+
+
+def _check(distance: float, up: settings.Vector, max_tilt: float, iterations: int, seed: int) -> sl.Array:
+    settings.positive("distance", distance)
+    settings.whole("seed", seed, 0)
+    if settings.whole("iterations", iterations) > 10**6:
+        raise sl.SettingError("iterations", f"{iterations} is more than the limit of a million")
+    if settings.positive("max_tilt", max_tilt) > math.pi / 2:
+        raise sl.SettingError("max_tilt", f"{max_tilt} is more than a right angle", "It is in radians.")
+    direction = settings.numbers("up", up, 3)
+    if not any(direction):
+        raise sl.SettingError("up", "has no direction", "For a LiDAR it is [0, 0, 1], for a camera [0, -1, 0].")
+    return np.array(direction) / math.hypot(*direction)
+
+
+def _ports(distance: float, up: settings.Vector, max_tilt: float, iterations: int, seed: int) -> sl.Ports:
+    _check(distance, up, max_tilt, iterations, seed)
+    return sl.Ports()
+
+
+@sl.declare(ports=_ports)
+def remove_ground(
+    cloud: sl.PointCloud,
+    *,
+    distance: float = 0.2,
+    up: settings.Vector = (0.0, 0.0, 1.0),
+    max_tilt: float = 0.26,
+    iterations: int = 500,
+    seed: int = 0,
+    invert: bool = False,
+    ctx: sl.Context | None = None,
+) -> sl.PointCloud:
+    """Removes the points that lie on the ground.
+
+    The ground is one plane, found by RANSAC: the nearly level one with the most points on it and the fewest under it.
+    On hilly land, crop to the surroundings first. Where no plane is found the points stay, and `no_ground` is counted.
+    Points that are not finite always go, as do those at the origin, which mean no echo.
+
+    Args:
+        cloud: The points.
+        distance: Points this close to the plane are ground, in metres. Those farther below it, as in a pit, stay.
+        up: The direction of the sky in the cloud's frame. In a camera's optical frame it is [0, -1, 0].
+        max_tilt: The most that the ground may slope, in radians. The default is 15°.
+        iterations: How many planes are tried. The default finds ground that holds a quarter of the points.
+        seed: Fixes the random choices. The same cloud and seed always give the same result.
+        invert: Keeps the ground instead.
+
+    Returns:
+        The points that are kept, in their order, with their fields.
+    """
+    ctx = ctx or sl.Context()
+    sky = _check(distance, up, max_tilt, iterations, seed)
+    xyz = coordinates(cloud, ctx)
+    rows = np.empty(len(xyz), np.int32)
+    rows = rows[: _usable(xyz, rows)]
+    plane = _find_plane(xyz, rows, distance, sky, max_tilt, iterations, seed)
+    if plane is None:
+        ctx.count("no_ground")
+        kept = 0 if invert else len(rows)
+    else:
+        kept = _split(xyz, rows, plane, distance, bool(invert), rows)
+    return select(xyz, cloud.fields, rows[:kept], ctx)

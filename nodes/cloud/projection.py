@@ -1,0 +1,126 @@
+"""A cloud as a camera sees it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+from sensorline.nodes.cloud import lens, settings
+from sensorline.nodes.cloud.frames import mapping, rows_of
+from sensorline.nodes.cloud.points import coordinates, select, take
+
+
+class Projection(NamedTuple):
+    points: sl.PointCloud
+    depth: sl.Image
+
+
+@kernel("const f4[:, :], UniTuple(f8, 12), UniTuple(f8, 4), UniTuple(f8, 8), b1, i4[::1], f4[:, ::1], f4[:, ::1]")
+def _project(
+    xyz: sl.Array,
+    m: tuple[float, ...],
+    pinhole: tuple[float, ...],
+    bend: lens.Coefficients,
+    fisheye: bool,
+    rows: sl.Array,
+    seen: sl.Array,
+    depth: sl.Array,
+) -> int:
+    """Lists the points in view in `rows`, and their (u, v, depth) in `seen`."""
+    limit = lens.reach(bend, fisheye)
+    count = 0
+    for i in range(len(xyz)):
+        a, b, c = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        z = m[8] * a + m[9] * b + m[10] * c + m[11]
+        if not 1e-30 < z < 3e38:
+            continue
+        x, y = (m[0] * a + m[1] * b + m[2] * c + m[3]) / z, (m[4] * a + m[5] * b + m[6] * c + m[7]) / z
+        if not x * x + y * y <= limit:
+            continue
+        x, y = lens.distort(x, y, bend, fisheye)
+        u, v = pinhole[0] * x + pinhole[2], pinhole[1] * y + pinhole[3]
+        if 0 <= u + 0.5 < depth.shape[1] and 0 <= v + 0.5 < depth.shape[0]:
+            rows[count], seen[count, 0], seen[count, 1], seen[count, 2] = i, u, v, z
+            count += 1
+            column, row = int(u + 0.5), int(v + 0.5)
+            if depth[row, column] == 0 or z < depth[row, column]:
+                depth[row, column] = z
+    return count
+
+
+def _ports(
+    intrinsics: settings.Intrinsics | None,
+    size: tuple[int, int] | None,
+    translation: settings.Vector,
+    rotation: settings.Quaternion,
+    upstream: Mapping[str, sl.Port],
+) -> sl.Ports:
+    settings.placement(translation, rotation)
+    if size is not None:
+        settings.pixels("size", size)
+    if intrinsics is not None:
+        settings.pinhole(intrinsics)
+    if not {"image", "camera"} & set(upstream) and (intrinsics is None or size is None):
+        missing = "size" if intrinsics else "intrinsics"
+        raise sl.SettingError(missing, "is needed where neither `camera` nor `image` is wired")
+    sides = {"camera": sl.CameraInfo, "image": sl.Image, "pose": sl.Pose}
+    inputs = {name: sl.Port(kind, optional=name not in upstream) for name, kind in sides.items()}
+    outputs = {"points": sl.PointCloud, "depth": sl.Port(sl.Image, facts={"encoding": "32FC1"})}
+    return sl.Ports(inputs={"cloud": sl.Message[sl.PointCloud], **inputs}, outputs=outputs)
+
+
+@sl.declare(ports=_ports)
+def project_to_image(
+    cloud: sl.PointCloud | sl.Message[sl.PointCloud],
+    camera: sl.CameraInfo | None = None,
+    image: sl.Image | None = None,
+    pose: sl.Pose | None = None,
+    *,
+    intrinsics: settings.Intrinsics | None = None,
+    size: tuple[int, int] | None = None,
+    translation: settings.Vector = (0.0, 0.0, 0.0),
+    rotation: settings.Quaternion = (0.0, 0.0, 0.0, 1.0),
+    ctx: sl.Context | None = None,
+) -> Projection:
+    """Finds the pixel on which each point falls in a camera, lens distortion included.
+
+    The camera's optical frame has x right, y down and z forward. Points behind it or outside its view are left out.
+    A cloud is skipped if a wired input has nothing to match it.
+
+    Args:
+        cloud: The points.
+        camera: The calibration.
+        image: A picture from the camera, for its size and the calibration that it carries.
+        pose: Maps the cloud's frame to the optical frame, after `rotation` and `translation`.
+        intrinsics: [fx, fy, cx, cy] in pixels. It is needed unless there is a calibration, and overrides one.
+        size: [width, height] in pixels. By default it is the image's or the calibration's.
+        translation: Where the cloud's origin lies in the optical frame, in metres.
+        rotation: How the cloud's axes lie in the optical frame, as an xyzw quaternion. For a camera that looks along
+            a LiDAR's x axis it is [0.5, -0.5, 0.5, 0.5].
+
+    Returns:
+        points: The points in view, in their own frame, with their fields, `pixel` (float32 [N, 2], column and row)
+            and `depth` (metres along the optical axis). Points hidden behind others are among them.
+        depth: A 32FC1 image of the nearest depth in each pixel, and zero where there is none. It shares the cloud's
+            `meta`, so `meta["frame"]` names the optical frame only if the cloud was in it.
+    """
+    ctx = ctx or sl.Context()
+    points, frame = (cloud.value, cloud.meta.get("frame")) if isinstance(cloud, sl.Message) else (cloud, None)
+    camera = camera or (image.camera if image else None)
+    size = size or (image.size if image else camera.size if camera else None)
+    width, height = settings.pixels("size", size)
+    optics = lens.choose(intrinsics, camera, (width, height))
+    matrix, _ = mapping(frame, pose, translation, rotation)
+    xyz = coordinates(points, ctx)
+    rows, seen = np.empty(len(xyz), np.int32), np.empty((len(xyz), 3), np.float32)
+    depth = ctx.empty((height, width), np.float32)
+    depth[...] = 0
+    count = _project(xyz, rows_of(matrix), *optics, rows, seen, depth)
+    visible, order = select(xyz, points.fields, rows[:count], ctx), np.arange(count)
+    fields = {**visible.fields, "pixel": take(seen[:, :2], order, ctx), "depth": take(seen[:, 2], order, ctx)}
+    if intrinsics is not None:
+        fx, fy, cx, cy = optics.pinhole
+        camera = sl.CameraInfo((width, height), K=np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))
+    return Projection(sl.PointCloud(visible.xyz, fields=fields), sl.Image(depth, encoding="32FC1", camera=camera))
