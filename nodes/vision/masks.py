@@ -1,0 +1,138 @@
+"""A segmentation model's output as a mask over the source image."""
+
+from typing import Any
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+from sensorline.nodes.vision.placing import covered, footprint, grid_placements, opened
+
+_MOST = 2**16 - 1
+
+
+@kernel(inline="always")
+def neighbours(position: float, cells: int) -> tuple[int, int, float]:
+    """The two cells either side of a position in cell-edge coordinates, and the weight of the second."""
+    centre = position - 0.5
+    if not centre > 0:  # NaN too
+        return 0, 0, 0.0
+    if centre >= cells - 1:
+        return cells - 1, cells - 1, 0.0
+    first = int(centre)
+    return first, first + 1, centre - first
+
+
+@kernel(inline="always")
+def blend(plane: sl.Array, top: int, bottom: int, down: float, left: int, right: int, across: float) -> float:
+    """The bilinear mix of four cells."""
+    upper = plane[top, left] * (1 - across) + plane[top, right] * across
+    lower = plane[bottom, left] * (1 - across) + plane[bottom, right] * across
+    mixed: float = upper * (1 - down) + lower * down
+    return mixed
+
+
+@kernel(
+    "const f4[:, :, ::1], const u2[:, ::1], const f8[:, ::1], const i8[::1], f8, i8, u1[:, ::1]",
+    "const f4[:, :, ::1], const u2[:, ::1], const f8[:, ::1], const i8[::1], f8, i8, u2[:, ::1]",
+)
+def _paint(
+    scores: sl.Array, best: sl.Array, to_grid: sl.Array, area: sl.Array, threshold: float, value: int, out: sl.Array
+) -> None:
+    """Writes each pixel's class where it is not 0. `best` is each cell's class; with no `scores` it is all there is."""
+    count, height, width = len(scores), best.shape[0], best.shape[1]
+    for y in range(area[1], area[3]):
+        for x in range(area[0], area[2]):
+            u = to_grid[0, 0] * (x + 0.5) + to_grid[0, 1] * (y + 0.5) + to_grid[0, 2]
+            v = to_grid[1, 0] * (x + 0.5) + to_grid[1, 1] * (y + 0.5) + to_grid[1, 2]
+            if not (0 <= u < width and 0 <= v < height):
+                continue
+            label = int(best[int(v), int(u)])
+            left, right, across = neighbours(u, width)
+            top, bottom, down = neighbours(v, height)
+            # A class that wins in all four cells wins in every mix of them, so only borders need the scores.
+            if count and not best[top, left] == best[top, right] == best[bottom, left] == best[bottom, right]:
+                label, most = 0, -np.inf
+                for c in range(count):
+                    score = blend(scores[c], top, bottom, down, left, right, across)
+                    if score > most:
+                        label, most = c, score
+                if count == 1:
+                    label = 1 if most > threshold else 0
+            if label:
+                out[y, x] = label * value
+
+
+def _cells(row: sl.Array, threshold: float) -> tuple[sl.Array, sl.Array]:
+    """One row's float32 scores (none, if it holds class numbers) and each cell's class."""
+    if row.dtype.kind in "biu" and len(row) == 1:
+        if not 0 <= row.min() <= row.max() <= _MOST:
+            raise sl.InputError(f"class numbers must lie from 0 to {_MOST}, not {row.min()} to {row.max()}")
+        return np.empty((0, 1, 1), np.float32), np.ascontiguousarray(row[0], np.uint16)
+    scores = np.ascontiguousarray(row, np.float32)
+    best = scores[0] > threshold if len(scores) == 1 else scores.argmax(0)
+    return scores, best.astype(np.uint16)
+
+
+def _coefficients(detections: sl.Detections, prototypes: sl.Array) -> sl.Array:
+    rows, count = prototypes.shape[:2]
+    extra: Any = detections.fields.get("extra")
+    if rows != 1 or extra is None or extra.shape[1:] != (count,):
+        raise sl.InputError(
+            f"instance masks need one batch row of prototypes (there are {rows}) and {count} coefficients for each "
+            f"box. On decode_boxes, set extra: {count}."
+        )
+    return np.asarray(extra, np.float32)
+
+
+def decode_mask(
+    scores: sl.Message[sl.Array],
+    detections: sl.Detections | None = None,
+    *,
+    threshold: float = 0.0,
+    channels_last: bool = False,
+    ctx: sl.Context | None = None,
+) -> sl.Image:
+    """Turns a segmentation model's output into a mask with the size of the source image.
+
+    Scores are interpolated before the best class is chosen, so borders are smooth. Pixels that the model did not see
+    are 0. Batch rows (crops of one image) are pasted where they came from; where they overlap, the earlier one wins.
+
+    Args:
+        scores: [N, classes, height, width] of scores; [N, 1, height, width] or [N, height, width] of one object's
+            scores, or of integer class numbers; or, with `detections`, the prototypes of a YOLO segmentation model.
+        detections: For instance masks: boxes with their mask coefficients, from `decode_boxes` with `extra` set.
+        threshold: With one channel or with instances, a pixel belongs to the object above this. 0 suits logits, and
+            0.5 probabilities.
+        channels_last: The scores are [N, height, width, classes].
+
+    Returns:
+        Each pixel's class, or for instances 1 + the row of its detection. The encoding is `mono8`, or `mono16` for
+        instances, for over 256 classes, and for class numbers that come in more than 8 bits.
+    """
+    values, meta = opened(scores)
+    if values.ndim not in (3, 4) or 0 in values.shape[1:]:
+        raise sl.InputError(
+            f"decode_mask needs [N, classes, height, width] or [N, height, width], not {list(values.shape)}"
+        )
+    values = values[:, None] if values.ndim == 3 else values.transpose(0, 3, 1, 2) if channels_last else values
+    rows, count, height, width = values.shape
+    if max(count - 1, 0 if detections is None else len(detections)) > _MOST:
+        raise sl.InputError(f"a mask can hold at most {_MOST} classes or instances")
+    source = meta.get("source_size", (width, height))
+    size = int(source[0]), int(source[1])
+    numbered = values.dtype.kind in "iu" and count == 1 and values.dtype.itemsize > 1
+    wide = detections is not None or count > 256 or numbered
+    out = (ctx or sl.Context()).empty(size[::-1], np.uint16 if wide else np.uint8)
+    out.fill(0)
+    footprints = [
+        footprint(matrix, (width, height), size) for matrix in grid_placements(meta, rows, (width, height), size)
+    ]
+    if detections is None:
+        for row in reversed(range(rows)):
+            _paint(*_cells(values[row], threshold), *footprints[row], float(threshold), 1, out)
+    elif len(detections):
+        planes = np.tensordot(_coefficients(detections, values), values[0].astype(np.float32, copy=False), 1)
+        for row, area in reversed(list(enumerate(covered(detections.boxes, size)))):
+            _paint(*_cells(planes[row, None], threshold), footprints[0][0], area, float(threshold), row + 1, out)
+    return sl.Image(out, encoding="mono16" if wide else "mono8")

@@ -1,0 +1,138 @@
+"""Identities for detections, kept from frame to frame."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import kernel
+from sensorline.nodes.vision.boxes import Fraction
+
+# The filter's noises are in units of the box's own size, so one 2×2 covariance serves all four coordinates.
+_MEASURED = 0.05**2  # the variance of a detector's edges
+_ACCELERATION = 0.5**2  # the density of random acceleration, per s³
+_FIRST_SPEED = 2.0**2  # the variance of a new track's unknown speed, per s²
+_FRAME = 33_333_333  # the step for a caller that gives no stamps
+
+_TRACK = np.dtype(
+    [
+        ("id", "i8"),
+        ("class", "i8"),
+        ("hits", "i8"),
+        ("seen", "i8"),
+        ("box", "f8", 4),
+        ("speed", "f8", 4),
+        ("spread", "f8", 3),
+    ]
+)
+
+
+@kernel("const f8[:, ::1], const f8[:, ::1], f8[:, ::1]")
+def _overlaps(a: sl.Array, b: sl.Array, out: sl.Array) -> None:
+    for i in range(len(a)):
+        for j in range(len(b)):
+            across = min(a[i, 2], b[j, 2]) - max(a[i, 0], b[j, 0])
+            down = min(a[i, 3], b[j, 3]) - max(a[i, 1], b[j, 1])
+            both = (a[i, 2] - a[i, 0]) * (a[i, 3] - a[i, 1]) + (b[j, 2] - b[j, 0]) * (b[j, 3] - b[j, 1])
+            union = both - across * down
+            out[i, j] = across * down / union if across > 0 and down > 0 and union > 0 else 0.0
+
+
+@dataclass(kw_only=True, eq=False)
+class Track:
+    """Gives each detection an id that stays with its object.
+
+    A constant-velocity Kalman filter predicts every track's box at the frame's stamp, so dropped frames and uneven
+    rates are allowed for. Detections are paired with predictions by overlap, the largest first; confident ones are
+    paired before weak ones, and confirmed tracks before new ones. The same input always gives the same ids.
+
+    Args:
+        detections: One frame's boxes.
+        iou: The least intersection over union of a detection and a track's predicted box.
+        max_age: How long a track lasts without being seen, in sensor time.
+        min_hits: How often an object must have been seen before its detections are passed on.
+        start_score: A detection with a lower score may continue a track, but starts none, and is otherwise left out.
+        agnostic: Whether a track may continue with a detection of another class.
+
+    Returns:
+        The detections of tracked objects, in their order and with their boxes unchanged. `fields["id"]` counts from 1
+        and is never reused; `fields["velocity"]` is [N, 2] in pixels per second.
+    """
+
+    iou: Fraction = 0.2
+    max_age: sl.Duration = 1_000_000_000
+    min_hits: Annotated[int, msgspec.Meta(ge=1)] = 1
+    start_score: float = 0.0
+    agnostic: bool = False
+
+    def __post_init__(self) -> None:
+        self._tracks = np.zeros(0, _TRACK)
+        self._next_id = 1
+        self._stamp = 0
+
+    def __call__(self, detections: sl.Detections, ctx: sl.Context | None = None) -> sl.Detections:
+        self._stamp = stamp = self._stamp + _FRAME if ctx is None else ctx.stamp
+        tracks = self._tracks[stamp - self._tracks["seen"] <= self.max_age]
+        elapsed = np.maximum(stamp - tracks["seen"], 0) * 1e-9
+        boxes = detections.boxes.astype(np.float64, order="C")
+        usable = np.isfinite(boxes).all(1)
+        confident = usable & (detections.scores >= self.start_score)
+
+        predicted = np.ascontiguousarray(tracks["box"] + tracks["speed"] * elapsed[:, None])
+        overlaps = np.empty((len(boxes), len(tracks)))
+        _overlaps(boxes, predicted, overlaps)
+        if not self.agnostic:
+            overlaps[detections.classes[:, None] != tracks["class"]] = 0
+        owners = self._pair(overlaps, confident, tracks["hits"] >= self.min_hits)
+
+        rows = np.flatnonzero(owners >= 0)
+        _correct(tracks, owners[rows], boxes[rows] - predicted[owners[rows]], elapsed[owners[rows]])
+        fresh = np.flatnonzero((owners < 0) & confident)
+        if len(fresh):
+            born = np.zeros(len(fresh), _TRACK)
+            born["id"], born["box"] = self._next_id + np.arange(len(fresh)), boxes[fresh]
+            born["spread"] = _MEASURED, 0.0, _FIRST_SPEED
+            owners[fresh] = len(tracks) + np.arange(len(fresh))
+            tracks = np.concatenate([tracks, born])
+            self._next_id += len(fresh)
+        rows = np.flatnonzero(owners >= 0)
+        tracks["hits"][owners[rows]] += 1
+        tracks["seen"][owners[rows]] = stamp
+        tracks["class"][owners[rows]] = detections.classes[rows]
+        self._tracks = tracks
+
+        rows = rows[tracks["hits"][owners[rows]] >= self.min_hits]
+        speeds = tracks["speed"][owners[rows]]
+        fields = {name: column[rows] for name, column in detections.fields.items()}
+        fields |= {
+            "id": tracks["id"][owners[rows]],
+            "velocity": ((speeds[:, :2] + speeds[:, 2:]) / 2).astype(np.float32),
+        }
+        return sl.Detections(
+            detections.boxes[rows], scores=detections.scores[rows], classes=detections.classes[rows], fields=fields
+        )
+
+    def _pair(self, overlaps: sl.Array, confident: sl.Array, confirmed: sl.Array) -> sl.Array:
+        """Each detection's track, or -1. Ties go to the earlier detection and the older track."""
+        rows, columns = np.nonzero((overlaps >= self.iou) & (overlaps > 0))
+        order = np.lexsort((-overlaps[rows, columns], ~confirmed[columns], ~confident[rows]))
+        owners, taken = [-1] * len(overlaps), set()
+        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+            if owners[row] < 0 and column not in taken:
+                owners[row] = column
+                taken.add(column)
+        return np.array(owners, np.int64)
+
+
+def _correct(tracks: sl.Array, which: sl.Array, error: sl.Array, dt: sl.Array) -> None:
+    """One Kalman step over `dt` seconds, given how far each detection lay from its prediction."""
+    position, cross, speed = tracks["spread"][which].T
+    position = position + dt * (2 * cross + dt * (speed + dt * _ACCELERATION / 3))
+    cross = cross + dt * (speed + dt * _ACCELERATION / 2)
+    speed = speed + dt * _ACCELERATION
+    gain, speed_gain = position / (position + _MEASURED), cross / (position + _MEASURED)
+    tracks["box"][which] += tracks["speed"][which] * dt[:, None] + gain[:, None] * error
+    tracks["speed"][which] += speed_gain[:, None] * error
+    tracks["spread"][which] = np.stack([(1 - gain) * position, (1 - gain) * cross, speed - speed_gain * cross], 1)
