@@ -83,8 +83,6 @@ def _draw_heatmap(
     weights = np.rint(_HEAT[:, 3:] * opacity)
     tints = np.hstack([np.rint(_HEAT[:, :3]) * weights, 256 - weights]).astype(np.uint16)
     for plane, matrix in zip(planes, grid_placements(meta, len(planes), grid, size), strict=True):
-        if matrix[0, 1] or matrix[1, 0]:
-            raise sl.InputError("a heat map cannot be drawn through a meta['to_source'] that rotates or shears")
         finite = plane[np.isfinite(plane)]
         low, high = span or ((float(finite.min()), float(finite.max())) if finite.size else (0, 0))
         if high > low:

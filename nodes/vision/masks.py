@@ -23,15 +23,6 @@ def neighbours(position: float, cells: int) -> tuple[int, int, float]:
     return first, first + 1, centre - first
 
 
-@kernel(inline="always")
-def blend(plane: sl.Array, top: int, bottom: int, down: float, left: int, right: int, across: float) -> float:
-    """The bilinear mix of four cells."""
-    upper = plane[top, left] * (1 - across) + plane[top, right] * across
-    lower = plane[bottom, left] * (1 - across) + plane[bottom, right] * across
-    mixed: float = upper * (1 - down) + lower * down
-    return mixed
-
-
 @kernel(
     "const f4[:, :, ::1], const u2[:, ::1], const f8[:, ::1], const i8[::1], f8, i8, u1[:, ::1]",
     "const f4[:, :, ::1], const u2[:, ::1], const f8[:, ::1], const i8[::1], f8, i8, u2[:, ::1]",
@@ -41,26 +32,38 @@ def _paint(
 ) -> None:
     """Writes each pixel's class where it is not 0. `best` is each cell's class; with no `scores` it is all there is."""
     count, height, width = len(scores), best.shape[0], best.shape[1]
+    columns = area[2] - area[0]
+    lefts, weights = np.empty(columns, np.uint32), np.empty(columns, np.float32)
+    for i in range(columns):
+        left, right, weights[i] = neighbours(to_grid[0, 0] * (area[0] + i + 0.5) + to_grid[0, 2], width)
+        lefts[i] = left if count or weights[i] < 0.5 else right
+    sure = np.empty(width, np.int64)
+    starts, steps = np.empty((width, count), np.float32), np.empty((width, count), np.float32)
     for y in range(area[1], area[3]):
-        for x in range(area[0], area[2]):
-            u = to_grid[0, 0] * (x + 0.5) + to_grid[0, 1] * (y + 0.5) + to_grid[0, 2]
-            v = to_grid[1, 0] * (x + 0.5) + to_grid[1, 1] * (y + 0.5) + to_grid[1, 2]
-            if not (0 <= u < width and 0 <= v < height):
-                continue
-            label = int(best[int(v), int(u)])
-            left, right, across = neighbours(u, width)
-            top, bottom, down = neighbours(v, height)
+        top, bottom, down = neighbours(to_grid[1, 1] * (y + 0.5) + to_grid[1, 2], height)
+        for left in range(width):
+            right = min(left + 1, width - 1)
+            sure[left] = best[top if down < 0.5 else bottom, left]
             # A class that wins in all four cells wins in every mix of them, so only borders need the scores.
             if count and not best[top, left] == best[top, right] == best[bottom, left] == best[bottom, right]:
+                sure[left] = -1
+                for c in range(count):
+                    starts[left, c] = scores[c, top, left] * (1 - down) + scores[c, bottom, left] * down
+                    steps[left, c] = scores[c, top, right] * (1 - down) + scores[c, bottom, right] * down
+                    steps[left, c] -= starts[left, c]
+        row = out[y, area[0] : area[2]]
+        for i in range(columns):
+            label = sure[lefts[i]]
+            if label < 0:
                 label, most = 0, -np.inf
                 for c in range(count):
-                    score = blend(scores[c], top, bottom, down, left, right, across)
+                    score = starts[lefts[i], c] + steps[lefts[i], c] * weights[i]
                     if score > most:
                         label, most = c, score
                 if count == 1:
                     label = 1 if most > threshold else 0
             if label:
-                out[y, x] = label * value
+                row[i] = label * value
 
 
 def _cells(row: sl.Array, threshold: float) -> tuple[sl.Array, sl.Array]:
@@ -133,6 +136,8 @@ def decode_mask(
             _paint(*_cells(values[row], threshold), *footprints[row], float(threshold), 1, out)
     elif len(detections):
         planes = np.tensordot(_coefficients(detections, values), values[0].astype(np.float32, copy=False), 1)
-        for row, area in reversed(list(enumerate(covered(detections.boxes, size)))):
-            _paint(*_cells(planes[row, None], threshold), footprints[0][0], area, float(threshold), row + 1, out)
+        to_grid, seen = footprints[0]
+        areas = covered(detections.boxes, size).clip(np.tile(seen[:2], 2), np.tile(seen[2:], 2))
+        for row in np.flatnonzero((areas[:, :2] < areas[:, 2:]).all(1))[::-1].tolist():
+            _paint(*_cells(planes[row, None], threshold), to_grid, areas[row], float(threshold), row + 1, out)
     return sl.Image(out, encoding="mono16" if wide else "mono8")

@@ -42,13 +42,14 @@ def grid_placements(meta: Meta, rows: int, grid: tuple[int, int], size: tuple[in
 
 def footprint(matrix: sl.Array, grid: tuple[int, int], size: tuple[int, int]) -> tuple[sl.Array, sl.Array]:
     """The inverse of a grid's placement, and the int64 xyxy pixels of an image of `size` that it can cover."""
-    (a, b, x), (c, d, y) = matrix.tolist()
-    determinant = a * d - b * c
-    if not np.isfinite(matrix).all() or not abs(determinant) > 1e-12:
+    (across, shear_x, x), (shear_y, down, y) = matrix.tolist()
+    if not np.isfinite(matrix).all() or min(abs(across) + abs(shear_x), abs(down) + abs(shear_y)) < 1e-9:
         return np.eye(2, 3), np.zeros(4, np.int64)
-    inverse = np.array([[d, -b, b * y - d * x], [-c, a, c * x - a * y]]) / determinant
-    corners = matrix @ np.array([[0, grid[0], 0, grid[0]], [0, 0, grid[1], grid[1]], [1, 1, 1, 1]])
-    return inverse, covered(np.concatenate([corners.min(1), corners.max(1)]), size)
+    if shear_x or shear_y:
+        raise sl.InputError("a mask or heat map cannot be placed by a meta['to_source'] that rotates or shears")
+    (left, right), (top, bottom) = sorted((x, x + across * grid[0])), sorted((y, y + down * grid[1]))
+    inverse = np.array([[1 / across, 0, -x / across], [0, 1 / down, -y / down]])
+    return inverse, covered(np.array([left, top, right, bottom]), size)
 
 
 def covered(box: sl.Array, size: tuple[int, int]) -> sl.Array:
