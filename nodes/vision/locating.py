@@ -9,7 +9,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
-from sensorline.nodes.vision.placing import covered
+from sensorline.nodes.vision.placing import covered, unwrapped
 
 _METRES_PER_UNIT = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0, "64FC1": 1.0}
 
@@ -48,7 +48,7 @@ def _warm(*, intrinsics: Intrinsics | None) -> None:
 @sl.declare(ports=_ports, warm=_warm)
 def boxes_to_3d(
     detections: sl.Message[sl.Detections],
-    depth: sl.Image,
+    depth: sl.Message[sl.Image],
     camera: sl.CameraInfo | None = None,
     *,
     depth_scale: Annotated[float, msgspec.Meta(gt=0)] | None = None,
@@ -66,7 +66,8 @@ def boxes_to_3d(
         depth: Distances along z with the same pixels as the colour image (see `align_depth`), as 16UC1, mono16, 32FC1
             or 64FC1. A pixel counts if its depth is finite and positive.
         camera: The calibration, where it comes on a stream of its own rather than with the depth image.
-        depth_scale: Metres per unit. By default, 16-bit images are in millimetres and floating-point ones in metres.
+        depth_scale: Metres per unit. By default the depth image's `meta["depth_scale"]`; failing that, 16-bit images
+            are in millimetres and floating-point ones in metres.
         intrinsics: [fx, fy, cx, cy] in pixels. It is needed unless there is a calibration, and overrides one.
         inner: The share of a box's width and height that is read, about its centre. The rest is often background.
         quantile: Which of those depths to take: 0.5 is the median, and a lower one favours thin, near objects.
@@ -75,26 +76,26 @@ def boxes_to_3d(
         The same detections with three more float32 fields: `position` [N, 3] and `size` [N, 2] (width and height) in
         metres, NaN where no depth was seen; and `coverage` [N], the share of the pixels read that had a depth.
     """
-    found, meta = (detections.value, detections.meta) if isinstance(detections, sl.Message) else (detections, {})
-    unit = _unit(depth.encoding)
-    scale = unit if depth_scale is None else depth_scale
+    (found, meta), (image, depth_meta) = unwrapped(detections), unwrapped(depth)
+    unit = _unit(image.encoding)
+    scale = depth_meta.get("depth_scale", unit) if depth_scale is None else depth_scale
     if not (0 < scale < math.inf and 0 < inner <= 1 and 0 <= quantile <= 1):
         raise sl.InputError("depth_scale must be positive, inner above 0 and at most 1, and quantile from 0 to 1")
-    width, height = depth.size
-    if tuple(seen_in := meta.get("source_size", depth.size)) != depth.size:
+    width, height = image.size
+    if tuple(seen_in := meta.get("source_size", image.size)) != image.size:
         raise sl.InputError(
             f"the boxes were found in a {seen_in[0]}×{seen_in[1]} image, but the depth image is {width}×{height}. "
             "The align_depth node brings depth into the colour camera's pixels."
         )
-    optics = find_camera(depth, camera, intrinsics, "camera", "intrinsics")
+    optics = find_camera(image, camera, intrinsics, "camera", "intrinsics")
 
     boxes = np.where(np.isfinite(found.boxes).all(1, keepdims=True), found.boxes.astype(np.float64), np.nan)
     centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
     reach = np.maximum(halves * inner, 0.5)
-    areas = covered(np.hstack([centres - reach, centres + reach]), depth.size)
+    areas = covered(np.hstack([centres - reach, centres + reach]), image.size)
     z, coverage = np.full((len(boxes), 1), np.nan), np.zeros(len(boxes), np.float32)
     for row, (left, top, right, bottom) in enumerate(areas.tolist()):
-        patch = depth.data[top:bottom, left:right]
+        patch = image.data[top:bottom, left:right]
         valid = patch[(patch > 0) & np.isfinite(patch)]
         if valid.size:
             # A depth that was really measured: a mean of two could lie between an object and the wall behind it.

@@ -1,20 +1,25 @@
 """Where a model's input lay in the source image, from the `meta` that `image_to_tensor` writes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import sensorline as sl
 
+T = TypeVar("T")
 Meta = Mapping[str, Any]
 
 
+def unwrapped(given: sl.Message[T] | T) -> tuple[T, Meta]:
+    """A value and its `meta`. A caller with no graph may give the bare value."""
+    return (given.value, given.meta) if isinstance(given, sl.Message) else (given, {})
+
+
 def opened(tensor: sl.Message[sl.Array] | sl.Array) -> tuple[sl.Array, Meta]:
-    """The array and its `meta`. A caller with no graph may give a bare array."""
-    array, meta = (
-        (np.asarray(tensor.value), tensor.meta) if isinstance(tensor, sl.Message) else (np.asarray(tensor), {})
-    )
+    """The same for an array of numbers."""
+    value, meta = unwrapped(tensor)
+    array = np.asarray(value)
     if not np.can_cast(array.dtype, np.float64):
         raise sl.InputError(f"expected a model's numbers, not an array of {array.dtype}")
     return array, meta

@@ -57,3 +57,8 @@ def test_depth_that_cannot_belong_to_the_boxes_is_refused():
         boxes_to_3d(boxes(), depth)
     with pytest.raises(sl.InputError, match="not mono8"):
         boxes_to_3d(boxes(), sl.Image(np.zeros((4, 4), np.uint8), encoding="mono8"), intrinsics=INTRINSICS)
+
+
+def test_a_scale_that_comes_with_the_depth_image_is_used():
+    depth = sl.Message(sl.Image(scene(), encoding="mono16"), 0, {"depth_scale": 0.00025})
+    assert boxes_to_3d(boxes([0, 0, 9, 9]), depth, intrinsics=INTRINSICS).fields["position"][0, 2] == 1
