@@ -13,7 +13,7 @@ from typing import Any
 
 import sensorline as sl
 
-MAX_PIXELS = 2**28  # 16384 × 16384
+MAX_PIXELS = 2**27  # 16384 × 8192
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,9 @@ def open_stream(path: str | Path, kind: str) -> Iterator[Any]:
         yield streams[0]
 
 
-def first_stamp(container: Any) -> int:
+def first_stamp(metadata: Mapping[str, str]) -> int:
     """The stamp of time zero, which `write_video` and `write_audio` note in the file's comment."""
-    notes = {name.lower(): text for name, text in container.metadata.items()}
+    notes = {name.lower(): text for name, text in metadata.items()}
     found = re.fullmatch(r"first stamp (-?[0-9]{1,19}) ns", notes.get("comment", ""))
     return int(found[1]) if found else 0
 
@@ -68,7 +68,8 @@ def missing_bytes(stream: Any) -> int:
 
 def packets(stream: Any) -> Iterator[Any]:
     """A stream's packets. Raises EOFError after the last if the file's header promised more."""
-    container, ends, count = stream.container, {}, 0
+    container, count = stream.container, 0
+    ends: dict[int, int] = {}
     for packet in container.demux():
         if not packet.size:
             continue
@@ -85,10 +86,9 @@ def packets(stream: Any) -> Iterator[Any]:
     if name == "avi" and stream.type == "video":  # an empty chunk counts as a frame, so compare times
         promised, slack = stream.frames * stream.time_base, Fraction(0)
     elif name.startswith(("matroska", "flv")) and container.duration:
-        promised, slack = Fraction(container.duration, 10**6), _SLACK
-        if end < promised and _matroska_is_whole(container):
+        if name != "flv" and _matroska_is_whole(container):
             return
-        slack = Fraction(0) if name != "flv" else slack
+        promised, slack = Fraction(container.duration, 10**6), _SLACK if name == "flv" else Fraction(0)
     else:
         if name.startswith("mov") and stream.type == "video" and count < len(stream.index_entries):
             raise EOFError(f"only {count} of its {len(stream.index_entries)} frames can be found")
@@ -107,4 +107,4 @@ def _matroska_is_whole(container: Any) -> bool:
     width = 9 - head[at].bit_length()
     unknown = 2 ** (7 * width) - 1
     length = int.from_bytes(head[at : at + width]) & unknown
-    return length == unknown or at + width + length <= int(container.size)
+    return bool(length == unknown or at + width + length <= container.size)

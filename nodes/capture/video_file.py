@@ -60,7 +60,7 @@ def _read(
 ) -> Iterator[tuple[Any, int]]:
     """Frames with their stamps."""
     count, faults, last = 0, 0, None
-    base, zero, rate = stream.time_base, first_stamp(stream.container), stream.guessed_rate or 25
+    base, zero, rate = stream.time_base, first_stamp(stream.container.metadata), stream.guessed_rate or 25
 
     def report(fault: str) -> None:
         nonlocal faults

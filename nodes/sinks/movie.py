@@ -10,6 +10,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.nodes.sinks.output import GrowingFile, check_output
+from sensorline.nodes.vision.color import to_rgb
 
 _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _BT601, _LIMITED = 6, 1  # tagged BT.601 looks right both in players that read the tag and in libraries that don't
@@ -154,11 +155,7 @@ class WriteVideo:
         direct = (image.encoding, image.matrix, image.full_range, image.size) == ("yuv420p", "bt601", False, self._size)
         if direct and not self._lossless:
             return make(np.ascontiguousarray(image.data), format="yuv420p")
-        rgb = image.data
-        if image.encoding != "rgb8":
-            from sensorline.nodes.vision.color import to_rgb
-
-            rgb = to_rgb(image)
+        rgb = image.data if image.encoding == "rgb8" else to_rgb(image)
         width, height = self._size
         if image.size != self._size:
             ctx.count("resized")
@@ -189,7 +186,7 @@ class WriteVideo:
         else:  # without B-frames the first frame is shown at time zero in every player
             name = "libx264rgb" if self._lossless else "libx264"
             tuning = {"crf": "0" if self._lossless else str(self._crf), "preset": self._preset, "bf": "0"}
-        rate = min(max(Fraction(self._rate, self._step).limit_denominator(1001), 1), 240)
+        rate = min(max(Fraction(self._rate, self._step).limit_denominator(1001), Fraction(1)), Fraction(240))
         self._stream = self._container.add_stream(name, rate=rate, options=tuning)
         codec = self._stream.codec_context
         codec.width, codec.height, codec.pix_fmt = frame.width, frame.height, frame.format.name

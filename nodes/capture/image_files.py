@@ -1,0 +1,148 @@
+"""The `images` source."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.nodes.capture.cells import TimeUnit
+from sensorline.nodes.capture.files import MAX_PIXELS, blaming, frame_meta, input_file, positive
+from sensorline.nodes.capture.intrinsics import fitting, optional_calibration
+from sensorline.nodes.capture.sequences import stamped_files
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", ".pbm", ".pnm")
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")  # Pillow hands some others to outside programs
+_MODES = {"rgb8": "RGB", "bgr8": "RGB", "rgba8": "RGBA", "mono8": "L"}
+_USUAL_FPS = 30
+# How to stand an image upright for each EXIF orientation: swap the axes, then step through rows and columns by ±1.
+_ORIENTATIONS = {
+    2: (0, 1, -1),
+    3: (0, -1, -1),
+    4: (0, -1, 1),
+    5: (1, 1, 1),
+    6: (1, 1, -1),
+    7: (1, -1, -1),
+    8: (1, -1, 1),
+}
+
+
+def _deep_colour(picture: Any, file: Path) -> sl.Array | None:
+    """16 bits per colour, of which Pillow would keep 8."""
+    if picture.mode not in ("RGB", "RGBA") or not picture.tile:
+        return None
+    codec, _, _, layout = picture.tile[0]
+    deep = layout[-1] > 255 if codec == "ppm" else ";16" in str(layout) and picture.format in ("PNG", "TIFF")
+    if not deep:
+        return None
+    decoder = sl.require("av", "video").CodecContext.create(picture.format.lower(), "r")
+    (frame,) = decoder.decode(sl.require("av", "video").Packet(file.read_bytes())) + decoder.decode(None)
+    pixels: sl.Array = frame.to_ndarray(format="rgb48le" if picture.mode == "RGB" else "rgba64le")
+    return pixels
+
+
+def _pixels(picture: Any, file: Path, encoding: str | None) -> tuple[sl.Array, str]:
+    if picture.mode == "F" or picture.mode.startswith("I"):
+        if encoding is not None:
+            raise sl.SettingError("encoding", f"{file} has over 8 bits of grey, such as depth", "Leave encoding out")
+        if picture.format == "PPM" and picture.mode == "I" and picture.tile[0][0] == "ppm":
+            # Pillow would stretch the file's stated maximum to 65535, which is wrong for depth.
+            flat = np.fromfile(file, ">u2", picture.width * picture.height, offset=picture.tile[0][2])
+            return flat.reshape(picture.height, picture.width), "mono16"
+        data = np.asarray(picture)
+        if picture.mode == "I" and picture.format == "TIFF":
+            return data, "32SC1"
+        return data, "32FC1" if picture.mode == "F" else "mono16"
+    if encoding is None:
+        if (deep := _deep_colour(picture, file)) is not None:
+            return deep, "rgb16" if deep.shape[2] == 3 else "rgba16"
+        encoding = {"1": "mono8", "L": "mono8", "LA": "mono8", "RGBA": "rgba8"}.get(picture.mode, "rgb8")
+    if picture.mode == "P" and "transparency" in picture.info:
+        picture = picture.convert("RGBA")
+    data = np.asarray(picture if picture.mode == _MODES[encoding] else picture.convert(_MODES[encoding]))
+    return data[..., ::-1] if encoding == "bgr8" else data, encoding
+
+
+def read_image(file: Path, encoding: str | None, camera: sl.CameraInfo | None, ctx: sl.Context) -> sl.Image:
+    """One image, upright, in the context's memory."""
+    import PIL.Image
+
+    if encoding is not None and encoding not in _MODES:
+        raise sl.SettingError("encoding", f"{encoding!r} is not offered", sl.suggest(str(encoding), _MODES))
+    too_large = f"{file} claims more than the limit of {MAX_PIXELS:,} pixels. Check that it is not damaged"
+    try:
+        with input_file(file).open("rb") as stream, PIL.Image.open(stream, formats=_FORMATS) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise sl.InputError(too_large)
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                raise sl.InputError(f"{file} holds several images. Save each in a file of its own")
+            data, encoding = _pixels(picture, file, encoding)
+            # Asked only now, because Pillow turns a TIFF itself as it loads it, and then drops the tag.
+            swap, rows, columns = _ORIENTATIONS.get(picture.getexif().get(0x0112, 1), (0, 1, 1))
+    except sl.SensorlineError:
+        raise
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
+        raise sl.InputError(too_large) from None
+    except Exception as error:  # decoders refuse a damaged file in many ways
+        cause = "it is no PNG, JPEG, TIFF, BMP, WebP or PNM" if type(error) is PIL.UnidentifiedImageError else error
+        raise sl.InputError(f"{file} cannot be read as an image ({cause}). Replace it, or leave it out") from None
+    data = (data.swapaxes(0, 1) if swap else data)[::rows, ::columns]
+    out = ctx.empty(data.shape, sl.Image.layout(encoding)[0])
+    out[...] = data
+    ctx.count("bytes_copied", out.nbytes)
+    return sl.Image(out, encoding=encoding, camera=fitting(camera, (out.shape[1], out.shape[0])))
+
+
+def _ports(
+    path: str | Path,
+    fps: float | None,
+    time_unit: str | None,
+    encoding: str | None,
+    speed: float | None,
+    calibration: str | Path | None,
+) -> sl.Ports:
+    positive("speed", speed)
+    with blaming("path"), warnings.catch_warnings(action="ignore"):
+        found = stamped_files(path, _SUFFIXES, fps, time_unit, _USUAL_FPS)
+        first = read_image(found.items[0][1], encoding, optional_calibration(calibration), sl.Context())
+    facts = {"encoding": first.encoding, "size": list(first.size), "fps": fps or found.rate or _USUAL_FPS}
+    port = sl.Port(sl.Image, memory="shared", facts=facts, count=len(found.items))
+    return sl.Ports(outputs={"out": port}, speed=speed, warnings=found.warnings)
+
+
+@sl.declare(ports=_ports)
+def images(
+    *,
+    path: str | Path,
+    fps: float | None = None,
+    time_unit: TimeUnit | None = None,
+    encoding: Literal["rgb8", "bgr8", "rgba8", "mono8"] | None = None,
+    speed: float | None = None,
+    frame: str | None = None,
+    calibration: str | Path | None = None,
+    ctx: sl.Context | None = None,
+) -> Iterator[sl.Message[sl.Image]]:
+    """Reads a sequence of image files, colour or depth, each turned upright by its EXIF orientation.
+
+    Stamps come from an index file or from times in the files' names. Failing those, files go in natural order
+    (frame2 before frame10) at `fps`.
+
+    Args:
+        path: A file, a folder, a glob, or a TUM, EuRoC or KITTI index. PNG, JPEG, TIFF, BMP, WebP and PNM are read.
+        fps: Stamps files from 0 at this many per second, whatever their names say. With no other times it is 30.
+        time_unit: The unit of the times in names or in the index. Unset, it is told from their form.
+        encoding: Converts every image. Unset, each keeps its own: `rgb8`, `rgba8`, `mono8`, `mono16` (as depth is
+            stored), `32FC1`, `32SC1`, or with the `video` extra `rgb16` and `rgba16`.
+        speed: Plays at this multiple of real time, as a live source. Unset, it goes as fast as the graph does.
+        frame: The camera's coordinate frame, for `meta["frame"]`.
+        calibration: A ROS, OpenCV or Kalibr YAML file for the upright image, attached as `Image.camera`.
+
+    Returns:
+        An Image per file.
+    """
+    ctx = ctx or sl.Context()
+    camera, meta = optional_calibration(calibration), frame_meta(frame)
+    for stamp, file in stamped_files(path, _SUFFIXES, fps, time_unit, _USUAL_FPS).items:
+        yield sl.Message(read_image(file, encoding, camera, ctx), stamp, meta)

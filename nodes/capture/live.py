@@ -1,0 +1,179 @@
+"""Reads a device or a stream on a thread, and connects again when it is lost.
+
+FFmpeg cannot be woken from a blocking read. On a thread of its own, a silent peer does not hold up a stop.
+"""
+
+import contextlib
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sensorline as sl
+from sensorline.nodes.capture.files import MAX_PIXELS
+from sensorline.nodes.capture.media import reason
+
+_SCHEMES = ("rtsp", "rtsps", "http", "https", "tcp", "udp", "rtp", "rtmp", "rtmps")
+_POLL = 0.05  # seconds between looks for a stop
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+
+
+class Arrival(NamedTuple):
+    """A decoded frame, when its data came on the `time.time_ns` clock, and the number of its connection."""
+
+    frame: Any
+    time: int
+    connection: int
+
+
+def is_url(source: str) -> bool:
+    """Whether `source` names a stream. An unknown kind of URL is refused."""
+    scheme, found, _ = source.partition("://")
+    if found and scheme not in _SCHEMES:
+        remedy = f"{sl.suggest(scheme, _SCHEMES)} For a file, use 'video' or 'audio' with 'speed: 1'"
+        raise sl.SettingError("source", f"'{scheme}' is no kind of stream", remedy)
+    return bool(found)
+
+
+def redacted(source: str) -> str:
+    """A URL without its password and query, either of which may be a secret."""
+    return re.sub(r"\?.*", "?…", re.sub(r"(?<=://).*@", "…@", source))
+
+
+def stream_options(url: str) -> dict[str, str]:
+    """FFmpeg's options for a short wait at the start, no loss on the way, and no reading of local files."""
+    options = {"protocol_whitelist": ",".join([*_SCHEMES, "tls", "srtp", "crypto", "httpproxy"])}
+    options |= {"analyzeduration": "200000", "fpsprobesize": "0", "rtsp_transport": "tcp", "tls_verify": "1"}
+    if url.startswith(("https", "rtsps", "rtmps")):
+        import ssl
+
+        if trusted := ssl.get_default_verify_paths().cafile:
+            options["ca_file"] = trusted
+    return options
+
+
+def check_patience(timeout: int, retries: int | None) -> None:
+    """Refuses limits that cannot be kept."""
+    if timeout <= 0:
+        raise sl.SettingError("timeout", "it must be more than 0s", "Give a duration such as 5s")
+    if retries is not None and retries < 0:
+        raise sl.SettingError("retries", f"{retries} is negative", "Give 0 or more, or leave it out for no limit")
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The `video` or `audio` of a device or a URL. `timeout` is in nanoseconds."""
+
+    source: str
+    kind: str
+    driver: str | None
+    options: Mapping[str, str]
+    timeout: int
+    retries: int | None
+
+    def _connection(self, number: int, ended: Callable[[], bool], put: Callable[[object], None]) -> None:
+        av = sl.require("av", "video")
+        with av.open(
+            self.source,
+            format=self.driver,
+            container_options=dict(self.options),
+            timeout=self.timeout / 1e9,
+            metadata_errors="replace",
+        ) as container:
+            streams = getattr(container.streams, self.kind)
+            if not streams or streams[0].codec_context is None:
+                raise EOFError(f"it has no {self.kind} that can be decoded")
+            codec = streams[0].codec_context
+            codec.thread_type = "SLICE"  # a thread per frame would delay each frame by as many
+            codec.options = {"max_pixels": str(MAX_PIXELS)}
+            keyed, deadline = self.kind == "audio", time.monotonic_ns() + 4 * self.timeout
+            for packet in container.demux(streams[0]):
+                now = time.time_ns()
+                if ended():
+                    return
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    frames = []
+                    if keyed:  # joining between key frames is no fault
+                        put(None)
+                for frame in frames:
+                    keyed, deadline = True, time.monotonic_ns() + 4 * self.timeout
+                    put(None if frame.is_corrupt else Arrival(frame, now, number))
+                if time.monotonic_ns() > deadline:
+                    raise EOFError("nothing that it sends can be decoded")
+        raise EOFError("the stream ended")
+
+    def _read(self, number: int, items: "queue.Queue[Any]", stop: threading.Event) -> None:
+        def put(item: object) -> None:
+            while not stop.is_set():
+                with contextlib.suppress(queue.Full):
+                    return items.put(item, timeout=_POLL)
+
+        try:
+            self._connection(number, stop.is_set, put)
+        except Exception as error:  # judged on the source's own thread
+            put(error)
+
+    def _attempt(self, number: int, ctx: sl.Context) -> Generator[Arrival, None, None]:
+        """One connection's frames. Returns on a stop, and raises what ended the connection."""
+        items: queue.Queue[Any] = queue.Queue(2)
+        stop = threading.Event()
+        thread = threading.Thread(target=self._read, args=(number, items, stop), name="sensorline-feed", daemon=True)
+        thread.start()
+        # A driver may block beyond the reach of FFmpeg's own timeout.
+        allowed, heard = 5 * self.timeout, time.monotonic_ns()
+        try:
+            while not ctx.wait(0):
+                try:
+                    item = items.get(timeout=_POLL)
+                except queue.Empty:
+                    if time.monotonic_ns() - heard > allowed:
+                        raise EOFError("it fell silent") from None
+                    continue
+                if isinstance(item, Exception):
+                    raise item
+                if item is None:
+                    ctx.count("damaged")
+                else:
+                    yield item
+                heard = time.monotonic_ns()
+        finally:
+            stop.set()
+            thread.join(5 * _POLL)  # a healthy feed is closed by then, and a silent one within its timeout
+
+    def arrivals(self, ctx: sl.Context) -> Generator[Arrival, None, None]:
+        """Frames until the run stops."""
+        av = sl.require("av", "video")
+        name, began = redacted(self.source), time.monotonic_ns()
+        connections, failures = 0, 0
+        while True:
+            try:
+                with contextlib.closing(self._attempt(connections, ctx)) as frames:
+                    for arrival in frames:
+                        if arrival.connection == connections:
+                            if connections:
+                                ctx.count("reconnects")
+                                ctx.log.warning("%s is back", name)
+                            connections, failures = connections + 1, 0
+                        yield arrival
+                return
+            except (av.FFmpegError, OSError, EOFError) as error:
+                cause = "it fell silent" if isinstance(error, av.ExitError) else reason(error)
+            spent = self.retries is not None and failures >= self.retries
+            if not connections and (spent or time.monotonic_ns() - began >= self.timeout):
+                raise sl.InputError(
+                    f"cannot read {name}: {cause}. Check 'source' and that it is on; if it is slow, raise 'timeout'"
+                )
+            if spent:
+                raise sl.SensorlineError(
+                    f"lost {name}: {cause}, and {failures} retries failed. Check it, or raise 'retries'"
+                )
+            if connections and not failures:
+                ctx.log.warning("lost %s: %s. Connecting again", name, cause)
+            if ctx.wait(min(_FIRST_PAUSE * 2 ** min(failures, 8), _LONGEST_PAUSE)):
+                return
+            failures += 1
