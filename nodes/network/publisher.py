@@ -127,6 +127,8 @@ class Publish:
 
     def close(self) -> None:
         """Counts what was never acknowledged, and frees the port."""
+        if self._ledger.stopped:
+            return
         try:
             with self._server.changed:
                 self._ledger.stopped = True

@@ -52,7 +52,7 @@ class Server:
             remedy = "Give each publish node a port of its own"
             if error.errno != zmq.EADDRINUSE:
                 remedy = "Give an IP address or an interface of this machine, or * for all of them"
-            cause = f"cannot listen on {access.address}: {zmq.strerror(error.errno)}"
+            cause = f"cannot listen on {access.address}: {zmq.strerror(error.errno or 0)}"
             raise sl.SettingError("address", cause, remedy) from None
         self._signals = select.poll()
         for socket in (self._socket, self._doorman):
