@@ -1,0 +1,123 @@
+"""Gets a model's results into memory that their consumers read in place.
+
+The runtime writes only into a buffer of exactly the right shape, and fails otherwise. So a predicted shape is safe to
+try: if it is wrong, the run is repeated with the runtime's own memory, and what it gives is remembered.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import sensorline as sl
+from sensorline import models
+
+Feed: TypeAlias = Mapping[str, Any]
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+_REMEMBERED = 1024  # sets of input shapes
+
+
+class Results:
+    """Runs a session. The outputs named in `fixed` go into `ctx.empty`, and the others to their port's device."""
+
+    def __init__(
+        self, session: "models.Session", fixed: Collection[str], devices: Mapping[str, str], ctx: sl.Context
+    ) -> None:
+        self._session, self._devices, self._ctx = session, devices, ctx
+        self._fixed = {name: spec.dtype for name, spec in session.outputs.items() if name in fixed}
+        self._seen: dict[tuple[Any, ...], Shapes] = {}  # the shapes that a real run gave for these input shapes
+
+    def learn(self, feed: Feed) -> dict[str, sl.Tensor]:
+        """Runs with the runtime's own memory, and remembers the shapes."""
+        tensors = self._session.run(feed)
+        earlier = self._seen.get(_key(feed), {})
+        for name in [name for name in self._fixed if earlier.get(name, tensors[name].shape) != tensors[name].shape]:
+            self._ctx.log.warning("the shape of '%s' depends on the data, so it is copied to reach a process", name)
+            del self._fixed[name]
+        self._remember(feed, tensors)
+        return tensors
+
+    def run(self, feed: Feed) -> dict[str, Any]:
+        """Every output, ready to emit."""
+        seen, empty = self._seen.get(_key(feed)), self._ctx.empty
+        shapes = seen or self._predict(feed)
+        if shapes is not None:
+            out = {name: empty(shapes[name], dtype) for name, dtype in self._fixed.items()}
+            try:
+                tensors = self._session.run(feed, out=out)
+            except sl.SensorlineError:
+                pass  # if the shapes were not to blame, it is raised again below
+            else:
+                if seen is None:
+                    self._remember(feed, tensors)
+                if len(out) == len(tensors):
+                    return out
+                return {name: out[name] if name in out else self._hand_on(name, t) for name, t in tensors.items()}
+        tensors = self.learn(feed)
+        return {name: self._join([t]) if name in self._fixed else self._hand_on(name, t) for name, t in tensors.items()}
+
+    def run_rows(self, rows: Sequence[Feed], sample: Feed) -> dict[str, Any]:
+        """The outputs of each row in turn along the first axis. `sample` has the shapes of one row."""
+        if _key(sample) not in self._seen:
+            self.learn(sample)
+        shapes = {name: shape or (1,) for name, shape in self._seen[_key(sample)].items()}
+        specs, fixed = self._session.outputs, self._fixed
+        if not rows:
+            return {name: self._ctx.empty((0, *shape[1:]), specs[name].dtype) for name, shape in shapes.items()}
+        whole = {name: self._ctx.empty((len(rows), *shapes[name]), dtype) for name, dtype in fixed.items()}
+        try:
+            parts = [self._session.run(row, out={n: a[i] for n, a in whole.items()}) for i, row in enumerate(rows)]
+        except sl.SensorlineError:
+            whole, parts = {}, [self.learn(row) for row in rows]
+        return {
+            name: whole[name].reshape(len(rows) * shape[0], *shape[1:])
+            if name in whole
+            else self._join([sl.Tensor(np.atleast_1d(part[name].to("cpu").numpy())) for part in parts])
+            for name, shape in shapes.items()
+        }
+
+    def _remember(self, feed: Feed, tensors: Mapping[str, sl.Tensor]) -> None:
+        if len(self._seen) >= _REMEMBERED:
+            self._seen.clear()
+        self._seen[_key(feed)] = {name: tensor.shape for name, tensor in tensors.items()}
+
+    def _predict(self, feed: Feed) -> Shapes | None:
+        if not self._fixed:
+            return {}
+        try:
+            found: Any = self._session.info.output_shapes({name: np.shape(value) for name, value in feed.items()})
+        except sl.InputError:
+            return None
+        for shape in (found[name] for name in self._fixed):
+            # The runtime lets a scalar and [1] stand for each other, so it would not catch that mistake.
+            if shape in (None, (), (1,)) or not all(isinstance(size, int) for size in shape):
+                return None
+        return {name: found[name] for name in self._fixed}
+
+    def _join(self, tensors: Sequence[sl.Tensor]) -> sl.Array:
+        """One counted copy into memory from the context."""
+        arrays = [tensor.to("cpu").numpy() for tensor in tensors]
+        first = arrays[0]
+        if any(array.shape[1:] != first.shape[1:] for array in arrays):
+            sizes = sorted({array.shape for array in arrays})
+            raise sl.InputError(f"the rows gave shapes {sizes}, which cannot be joined. Use 'unstack', not batch: rows")
+        shape = first.shape if len(arrays) == 1 else (sum(map(len, arrays)), *first.shape[1:])
+        joined = np.empty(shape, object) if first.dtype.hasobject else self._ctx.empty(shape, first.dtype)
+        if len(arrays) == 1:
+            joined[...] = first
+        else:
+            np.concatenate(arrays, out=joined)
+        self._ctx.count("bytes_copied", joined.nbytes)
+        return joined
+
+    def _hand_on(self, name: str, tensor: sl.Tensor) -> Any:
+        if tensor.device != "cpu":
+            if tensor.device == self._devices[name]:
+                return tensor
+            self._ctx.count("bytes_copied", tensor.nbytes)
+        return self._ctx.adopt(tensor.to("cpu").numpy())
+
+
+def _key(feed: Feed) -> tuple[Any, ...]:
+    return tuple([(name, getattr(value, "shape", None) or np.shape(value)) for name, value in feed.items()])

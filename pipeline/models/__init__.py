@@ -1,0 +1,41 @@
+"""ONNX models with or without a graph. ONNX Runtime is loaded when a name that needs it is first used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sensorline.models.cores import usable_cores
+    from sensorline.models.info import ModelInfo, TensorSpec, model_info
+    from sensorline.models.placement import Operator, Placement, choose_provider, place_operators
+    from sensorline.models.session import Session
+    from sensorline.models.tensor_files import read_tensor, write_tensor
+
+__all__ = [
+    "ModelInfo",
+    "Operator",
+    "Placement",
+    "Session",
+    "TensorSpec",
+    "choose_provider",
+    "model_info",
+    "place_operators",
+    "read_tensor",
+    "usable_cores",
+    "write_tensor",
+]
+
+_HOMES = {
+    "cores": ("usable_cores",),
+    "info": ("ModelInfo", "TensorSpec", "model_info"),
+    "placement": ("Operator", "Placement", "choose_provider", "place_operators"),
+    "session": ("Session",),
+    "tensor_files": ("read_tensor", "write_tensor"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{module}"), name))
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
