@@ -25,7 +25,7 @@ class Client:
         self._context = zmq.Context()
         self._request = b""
         self._asked = 0.0
-        self._up = self._lost = self._warned = False
+        self.connected = self._lost = self._warned = False
         self._open()
 
     def ask(self, request: bytes) -> None:
@@ -37,7 +37,7 @@ class Client:
     def receive(self) -> list[memoryview] | None:
         """The next frames, or None after a short wait."""
         ready = dict(self._poller.poll(0 if self._lost else _TICK_MS))
-        if self._socket in ready and (self._up or self._monitor not in ready):
+        if self._socket in ready and (self.connected or self._monitor not in ready):
             return [frame.buffer for frame in self._socket.recv_multipart(copy=False)]
         if self._monitor in ready:
             self._notice(recv_monitor_message(self._monitor)["event"])
@@ -50,7 +50,7 @@ class Client:
     def close(self) -> None:
         """Gives the last request a moment to leave."""
         self._socket.disable_monitor()
-        self._context.destroy(linger=500 if self._up and not self._lost else 0)
+        self._context.destroy(linger=500 if self.connected and not self._lost else 0)
 
     def _open(self) -> None:
         socket: Any = self._context.socket(zmq.DEALER)
@@ -66,21 +66,21 @@ class Client:
         socket.connect(str(self._access.address))
 
     def _reopen(self) -> None:
-        if self._up:
+        if self.connected:
             self._ctx.count("disconnections")
             self._ctx.log.warning("lost the connection to %s; trying again", self._access.address)
         self._socket.disable_monitor()
         self._monitor.close(linger=0)
         self._socket.close()
-        self._ctx.wait(0.1 if self._up else 0.5)
-        self._up = self._lost = False
+        self._ctx.wait(0.1 if self.connected else 0.5)
+        self.connected = self._lost = False
         self._open()
         self.ask(self._request)
 
     def _notice(self, event: int) -> None:
         address = self._access.address
         if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._up, self._warned = True, False
+            self.connected, self._warned = True, False
             self._ctx.count("connections")
             self._ctx.log.info("connected to %s", address)
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
@@ -89,7 +89,7 @@ class Client:
             )
         else:
             self._lost = True
-            if not self._up and not self._warned:
+            if not self.connected and not self._warned:
                 self._warned = True
                 self._ctx.log.warning(
                     "the handshake with %s failed; trying again. Both ends need keys, or neither, "

@@ -64,14 +64,17 @@ class Server:
         """Reads requests and sends what is due, without blocking. The caller holds `changed`."""
         if self._failure is not None:
             raise self._failure
-        self._send(probe)
-        # ZeroMQ's descriptors signal edges, and a send can swallow one, so a look at EVENTS must come last.
         for _ in range(_BATCH):
-            if not self._socket.getsockopt(zmq.EVENTS) & _POLLIN:
+            if self._readable():
+                route, *frames = self._socket.recv_multipart()
+                self._hear(route, frames)
+                continue
+            self._send(probe)  # only after reading, or a subscriber that has left would lose its last word
+            probe = False
+            if not self._readable():  # ZeroMQ's descriptors signal edges, and a send can swallow one
                 break
-            route, *frames = self._socket.recv_multipart()
-            self._hear(route, frames)
-            self._send(False)
+        else:
+            self._send(probe)
         self.changed.notify_all()
 
     def close(self) -> None:
@@ -102,6 +105,9 @@ class Server:
                 self._signals.poll(_TICK_MS)
         except Exception as error:
             self._failure = error
+
+    def _readable(self) -> bool:
+        return bool(self._socket.getsockopt(zmq.EVENTS) & _POLLIN)
 
     def _admit(self) -> None:
         """Answers one request of ZeroMQ's authentication protocol (ZAP)."""

@@ -28,7 +28,8 @@ class Subscribe:
         payload: The built-in payload to expect, so that the graph can be checked. Anything else fails the run.
         live: Treats this source like a device: slow nodes drop messages instead of holding the publisher back, and
             nodes do not wait long for it as a side input.
-        timeout: Fails the run if the publisher is not heard from for this long. By default it waits for ever.
+        timeout: Fails the run if the publisher is not heard from for this long, which must allow for the largest
+            message to arrive. By default it waits for ever.
         max_size: Bytes. The publisher skips a larger message, which is counted and warned of.
         key: This end's secret key file, from `sensorline keys`.
         server: The publisher's public key file.
@@ -80,14 +81,12 @@ class Subscribe:
             while not reader.ended and not ctx.wait(0):
                 frames = client.receive()
                 if frames is None:
-                    self._mind_silence(time.monotonic() - heard, reader)
+                    self._mind_silence(time.monotonic() - heard, reader, client.connected)
                     continue
                 item = reader.read(frames)
-                if isinstance(item, sl.Message) and self._payload not in (None, type(item.value).__name__):
-                    raise sl.InputError(
-                        f"{self._access.address} sends {type(item.value).__name__}, not {self._payload}. "
-                        "Check the port, or change 'payload'"
-                    )
+                if isinstance(item, sl.Message):
+                    ctx.count("bytes_copied", len(frames[1]))
+                    self._mind_payload(type(item.value).__name__)
                 try:
                     if item is not None:
                         yield item
@@ -97,13 +96,19 @@ class Subscribe:
         finally:
             client.close()
 
-    def _mind_silence(self, seconds: float, reader: "Reader") -> None:
+    def _mind_payload(self, name: str) -> None:
+        if self._payload not in (None, name):
+            raise sl.InputError(
+                f"{self._access.address} sends {name}, not {self._payload}. Check the port, or change 'payload'"
+            )
+
+    def _mind_silence(self, seconds: float, reader: "Reader", connected: bool) -> None:
         if self._timeout is not None and seconds * 1e9 > self._timeout:
             raise sl.SensorlineError(
                 f"nothing was heard from {self._access.address} for {seconds:.1f} s. "
                 "Check that the publisher runs and can be reached, or raise 'timeout'"
             )
-        if seconds > _PATIENCE and not reader.stream:
+        if seconds > _PATIENCE and not connected and not reader.stream:
             reader.warn("waiting", f"waiting for a publisher at {self._access.address}")
 
 

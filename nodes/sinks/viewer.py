@@ -13,7 +13,7 @@ import sensorline as sl
 from sensorline.nodes.sinks.output import check_output, write_failed
 from sensorline.nodes.sinks.viewer_shapes import Entity, shapes
 
-_DEFAULT_PORT = 9876
+_DEFAULT_PORT = 9870  # not Rerun's usual 9876, which every viewer takes for itself
 _EPOCH_LIKE = 10**17  # nanoseconds: later stamps are shown as dates, earlier ones as durations
 # Rerun writes on a thread that gives up for good at a full disk, and leaves a file with no index. So the node flushes
 # after every _BATCH bytes, and stops while there is still room to finish the file.
@@ -32,16 +32,21 @@ class View:
     """Shows images, boxes, clouds, poses and numbers in Rerun, on one timeline, live or from a file.
 
     Live, it serves the data on this machine's loopback address and logs the command that opens a viewer; the graph
-    runs whether or not one is open. It makes no connection of its own, and sends no analytics. Each input appears
-    under its port's name at its own stamp, so give `match: window` to inputs that are not stamped like the trigger.
-    A cloud, scan or pose moves with the pose whose `child` is its frame.
+    runs whether or not one is open, but a slow one holds this node back, so on a robot give its trigger `overflow:
+    drop_oldest`. It makes no connection of its own and sends no analytics; the viewer is a separate program, whose own
+    are switched off by `rerun analytics disable`.
+
+    Each input appears under its port's name at its own stamp, so give `match: window` to inputs that are not stamped
+    like the trigger. A cloud, scan or pose moves with the pose whose `child` is its frame.
 
     Args:
         inputs: Any number of ports, with any names and payloads.
         path: An `.rrd` file to write, which is replaced. Without it the view is live.
-        port: The TCP port for live viewers. By default 9876, or none if there is a `path`.
+        port: The TCP port for live viewers. By default 9870, or none if there is a `path`.
         over: For each Detections input, the Image input to draw it on. Needed only with several images.
     """
+
+    waits = True
 
     def __init__(
         self, *, path: str | Path | None = None, port: int | None = None, over: Mapping[str, str] | None = None
@@ -176,5 +181,6 @@ def _check_free(port: int) -> None:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
-        remedy = "Choose another port. A Rerun viewer that is already open holds 9876"
-        raise sl.SettingError("port", f"cannot listen on port {port}: {error.strerror}", remedy) from None
+        raise sl.SettingError(
+            "port", f"cannot listen on port {port}: {error.strerror}", "Choose another port"
+        ) from None
