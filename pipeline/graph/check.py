@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from sensorline.data.errors import InputError, suggest
+from sensorline.data.errors import Fault, InputError, suggest
 from sensorline.data.ports import Port
 from sensorline.data.tree import named_dtype
 from sensorline.graph import hints, topology
@@ -96,6 +96,12 @@ class _Check:
                 remedy = "Remove 'copy: forbid', or keep both nodes in one process, or write into ctx.empty() memory."
                 faults.add(self._forbidden[copy.edge.head], f"{copy.edge} needs a copy: {copy.reason}", remedy)
         faults.raise_any()
+        try:
+            msgspec.msgpack.encode(plan)
+        except UnicodeEncodeError as error:  # such as a file name in a legacy encoding
+            remedy = "If it is a path, rename the file or folder."
+            faults.keep(Fault(name, 0, f"'{error.object[:200]}' is not valid Unicode", remedy))
+            faults.raise_any()
         return msgspec.structs.replace(plan, **outline.limits)
 
     def _inlet(self, inlet: Inlet) -> PortPlan:

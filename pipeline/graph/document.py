@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sensorline.data.errors import Fault
+from sensorline.data.errors import Fault, GraphError
 from sensorline.graph.items import MAX_DEPTH, MAX_VALUES, Faults, Item, Origin, Refusal, too_deep
 
 MAX_FILE_BYTES = 2**20
@@ -25,6 +25,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _BASED = re.compile(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_QUOTED_OR_TAB = re.compile(r"""("(?:[^"\\]|\\.){0,999}"|'[^']{0,999}')|\t""")
 _CORE = "tag:yaml.org,2002:"
 _TAGS = {None, "!", *(_CORE + name for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 
@@ -75,14 +76,28 @@ def _encoding(raw: bytes) -> str:
 def read_text(text: str, origin: Origin, faults: Faults) -> Item:
     from ruamel.yaml import YAML  # a graph given as a dict never pays for this import
 
-    text = re.sub(r"\r*\n|\r", "\n", text).rstrip("\x1a")
-    text = re.sub(r"(?m)^[ \t]+$", "", text)  # YAML allows tabs on an empty line, but the parser does not
-    try:
-        return _Composer(iter(YAML(typ="safe", pure=True).parse(text)), origin, faults).document()
-    except Refusal:
-        raise
-    except Exception as error:  # besides its own errors, the parser lets ValueError and AssertionError out
-        raise Refusal(_syntax_fault(error, text, origin)) from None
+    text = re.sub(r"\r\r\n|\r\n?", "\n", text).rstrip("\x1a")
+    while True:
+        try:
+            return _Composer(iter(YAML(typ="safe", pure=True).parse(text)), origin, faults).document()
+        except (Refusal, GraphError):
+            raise
+        except Exception as error:  # besides its own errors, the parser lets ValueError and AssertionError out
+            if (spaced := _without_separating_tabs(text)) == text:
+                raise Refusal(_syntax_fault(error, text, origin)) from None
+            text = spaced
+
+
+def _without_separating_tabs(text: str) -> str:
+    """YAML allows a tab between words, before a comment and at the end of a line, but the parser does not."""
+
+    def mend(line: str) -> str:
+        content = line.lstrip(" \t")
+        if not content or content[0] == "#":
+            return content
+        return line[: -len(content)] + _QUOTED_OR_TAB.sub(lambda found: found[1] or " ", content)
+
+    return "\n".join(mend(line) if "\t" in line else line for line in text.split("\n"))
 
 
 def _syntax_fault(error: Exception, text: str, origin: Origin) -> Fault:
@@ -96,7 +111,7 @@ def _syntax_fault(error: Exception, text: str, origin: Origin) -> Fault:
         problem, remedy = "it has a tab", "Replace the tabs with spaces."
     elif "\xa0" in written:
         remedy = "Replace the no-break spaces in this line with ordinary ones."
-    elif re.search(r"""[\[{].*(?<!["'])\$\{""", written):
+    elif re.search(r"""[\[{].*(?<!["'])\$\{""", written[:999]):
         remedy = 'Inside brackets a parameter needs quotes, as in {path: "${video}"}.'
     elif "escape" in problem:
         remedy = "Put text that has backslashes in single quotes."
@@ -195,4 +210,6 @@ def from_python(value: Any, origin: Origin, depth: int = 0) -> Item:
         return Item({str(key): from_python(entry, origin, depth + 1) for key, entry in value.items()}, origin)
     if isinstance(value, list | tuple):
         return Item([from_python(entry, origin, depth + 1) for entry in value], origin)
-    return Item(value, origin)
+    # A subclass of a scalar, such as a YAML library's quoted string, becomes the plain kind that a plan can hold.
+    plain = next((kind for kind in (bool, int, float, str) if isinstance(value, kind)), None)
+    return Item(plain(value) if plain else value, origin)

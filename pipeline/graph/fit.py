@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sensorline.data.payloads import Image
+from sensorline.data.payloads import PAYLOADS, Image
 from sensorline.data.tensor import Tensor
 from sensorline.graph import hints
 from sensorline.graph.plan import PortPlan
 
 _ARRAYS = (np.ndarray, Tensor)
+_TEXTS = {"object", "str", "string"}
 _BRIDGES = {
     ("Image", "ndarray"): "image_to_tensor",
     ("Image", "Tensor"): "image_to_tensor",
@@ -50,7 +51,10 @@ def _accepts(wanted: Any, given: Any) -> bool:
 
 def misfit(given: PortPlan, wanted: PortPlan) -> str | None:
     """The remedy if the two cannot fit, and None if they can."""
-    if not any(_accepts(w, g) for w in hints.classes_of(wanted.type) for g in hints.classes_of(given.type)):
+    offered = hints.classes_of(given.type)
+    if wanted.setting and not all(kind in PAYLOADS for kind in offered):
+        return None  # a setting's value is converted when it arrives: a one-element array to a number, and so on
+    if not any(_accepts(w, g) for w in hints.classes_of(wanted.type) for g in offered):
         if wanted.type == "list":
             return "For a list of the messages since the last call, add 'match: window'."
         bridge = _BRIDGES.get((given.type, wanted.type))
@@ -61,10 +65,7 @@ def misfit(given: PortPlan, wanted: PortPlan) -> str | None:
         remedies += (_image_remedies(given, wanted.shape) if prepared else []) or ["the shape that it gives"]
     if given.dtype and wanted.dtype and given.dtype != wanted.dtype and not {given.dtype, wanted.dtype} <= _TEXTS:
         remedies.append(f"'dtype' to {wanted.dtype}" if prepared else f"its dtype to {wanted.dtype}")
-    return f"In the node that feeds it, change {' and '.join(remedies)}." if remedies else None
-
-
-_TEXTS = {"object", "str", "string"}
+    return f"In the node that feeds it, change {', and '.join(remedies)}." if remedies else None
 
 
 def _same_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:

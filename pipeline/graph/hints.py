@@ -112,7 +112,7 @@ def _names(payload: Any) -> list[str]:
         return ["list" if kind in SEQUENCES else "dict"]
     if not isinstance(kind, type) or getattr(kind, "_is_protocol", False):
         return ["Any"]
-    if TYPES.get(kind.__name__) is kind:
+    if kind in TYPES.values():
         return [kind.__name__]
     _named[type_name(kind)] = kind
     return [type_name(kind)]

@@ -106,9 +106,9 @@ def read_interface(signature: Signature, declared: Ports) -> Interface:
             inputs[name] = Socket(port, hinted.hint, optional or hinted.takes_none, required)
         inputs |= {name: socket for name, socket in named.items() if socket.required and name not in inputs}
         rest = None
-    for name in call.keywords:
+    for name, parameter in call.keywords.items():
         port = inputs[name].port if name in inputs else Port()
-        inputs[name] = Socket(dataclasses.replace(port, setting=True), required=False)
+        inputs[name] = Socket(dataclasses.replace(port, setting=True), parameter.hint, required=False)
 
     ports = {name: Port(hint) for name, hint in signature.outputs.items()}
     keyed = signature.keyed

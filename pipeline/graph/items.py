@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import difflib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from sensorline.data.units import parse_duration
 
 MAX_DEPTH = 64
 MAX_VALUES = 500_000
+MAX_FAULTS = 200
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Item:
             return [item.plain() for item in self.value]
         if isinstance(self.value, dict):
             return {key: item.plain() for key, item in self.value.items()}
+        if isinstance(self.value, int) and not -(2**63) <= self.value < 2**64:
+            raise self.refuse("this number does not fit in 64 bits", "If it is a text, put it in quotes.")
         if self.value is None or isinstance(self.value, bool | int | float | str | bytes):
             return self.value
         raise self.refuse(
@@ -151,6 +155,8 @@ class Faults:
     def keep(self, fault: Fault) -> None:
         self._found[fault] = None
         self.count += 1
+        if len(self._found) >= MAX_FAULTS:
+            self.raise_any(Fault(fault.file, 0, f"the check stopped after {MAX_FAULTS} faults", "Mend these first."))
 
     def warn(self, where: str, text: str) -> None:
         self.warnings.append(f"{where}: {printable(text)}")
@@ -171,12 +177,19 @@ class Faults:
                 self.add(item, f"{owner} has an unknown key '{key}'", remedy)
         return {key: item for key, item in entries.items() if key in keys}
 
-    def raise_any(self) -> None:
+    def raise_any(self, *last: Fault) -> None:
         if not self._found:
             return
         files = {file: rank for rank, file in enumerate(dict.fromkeys(fault.file for fault in self._found))}
         ordered = sorted(self._found, key=lambda fault: (files[fault.file], fault.line))
-        raise GraphError([Fault(f.file, f.line, printable(f.cause), printable(f.remedy)) for f in ordered])
+        raise GraphError(
+            [Fault(printable(f.file), f.line, printable(f.cause), printable(f.remedy)) for f in (*ordered, *last)]
+        )
+
+
+def closest(name: str, choices: Collection[str]) -> str | None:
+    """What a misspelt name was probably meant to be."""
+    return next(iter(difflib.get_close_matches(name, choices, n=1)), None)
 
 
 def printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """From what `uses` says to the function or class, with a fault at the right line when that fails."""
 
+import logging
 import os
 import re
 import traceback
@@ -10,6 +11,7 @@ from sensorline.graph import targets
 from sensorline.graph.catalogue import BUILT_IN
 from sensorline.graph.items import Item, Refusal
 from sensorline.graph.outline import absolute, shortest
+from sensorline.graph.signature import read_signature
 
 _FORMS = "Or write file.py:name, package.module:name or graph.yaml."
 
@@ -74,3 +76,17 @@ def code_fault(error: BaseException, item: Item, doing: str, file: str) -> Refus
         missing = isinstance(error, ModuleNotFoundError)
         return item.refuse(cause, "Install that package, or give a file's path: file.py:name." if missing else "")
     return Refusal(Fault(shortest(theirs[-1][0]), theirs[-1][1], cause, f"Mend that code. {item.where} uses it."))
+
+
+def catalogue(installed: bool) -> dict[str, Any]:
+    """Every built-in node by name, and those of other packages if `installed`. One that cannot load is logged."""
+    found = {}
+    for name, target in (BUILT_IN | (installed_nodes() if installed else {})).items():
+        try:
+            node = targets.resolve(target)
+            read_signature(node)
+        except Exception as error:  # one broken package must not hide the rest
+            logging.getLogger("sensorline").warning("the node '%s' cannot be loaded: %s", name, error)
+        else:
+            found[name] = node
+    return found

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -101,7 +100,7 @@ class NodeCheck:
             outputs=interface.outputs,
             keyed=interface.keyed,
             speed=None if declared.speed is None else float(declared.speed),
-            files=tuple(map(os.fspath, declared.files)),
+            files=tuple(map(str, declared.files)),
             where=entry.item.where,
             **self._options(source, declared, node, signature),
         )

@@ -9,8 +9,8 @@ from typing import Any
 from sensorline.data.errors import InputError, suggest
 from sensorline.data.units import parse_bytes
 from sensorline.graph import document
-from sensorline.graph.items import Faults, Item, Origin
-from sensorline.graph.params import Params
+from sensorline.graph.items import Faults, Item, Origin, closest
+from sensorline.graph.params import Budget, Params
 from sensorline.graph.plan import APPLICATION, INPUTS, OUTPUTS, ProcessPlan
 
 MAX_NODES = 2000
@@ -76,7 +76,7 @@ class Outline:
         self._faults, self._stand_ins = faults, stand_ins
         self._files: dict[str, Item] = {}
         self._loose: list[tuple[_Scope, Wire]] = []
-        self._room = MAX_NODES
+        self._room, self._budget = MAX_NODES, Budget()
         self.entries: dict[str, Entry] = {}
         self.inlets: dict[str, Inlet] = {}
         self.outputs: dict[str, Wire] = {}
@@ -121,6 +121,7 @@ class Outline:
         user: Entry | None,
     ) -> _Scope:
         faults = self._faults
+        self._budget.spend(root.size if user else 0, user.item if user else root)
         if not isinstance(root.value, dict) or not root.value.keys() & {"nodes", "outputs", "version"}:
             remedy = "A graph has 'version: 1' and 'nodes', as in nodes: {camera: {uses: video, with: {path: a.mp4}}}."
             raise root.refuse("this is empty" if root.value is None else "this is not a graph", remedy)
@@ -129,19 +130,21 @@ class Outline:
             remedy = "Write 'version: 1', or upgrade sensorline."
             raise version.refuse(f"this release reads graphs of version 1, not {version.shown()}", remedy)
         top = faults.known(root.value, GRAPH_KEYS, "the graph")
-        strays = [item for key, item in root.value.items() if key not in top]
+        strays = {key: item for key, item in root.value.items() if key not in top}
 
         def section(key: str, example: str) -> dict[str, Item]:
-            if key not in top and (meant := [k for k in root.value if suggest(k, GRAPH_KEYS).startswith(_guess(key))]):
-                return root.value[meant[0]].value if isinstance(root.value[meant[0]].value, dict) else {}
-            return top[key].entries(f"'{key}'", example) if key in top else {}
+            """A misspelt section is read all the same, or else every use of its entries would be a fault too."""
+            if key in top:
+                return top[key].entries(f"'{key}'", example)
+            meant = (item.value for name, item in strays.items() if closest(name, GRAPH_KEYS) == key)
+            return next((value for value in meant if isinstance(value, dict)), {})
 
         declared = section("params", "params: {video: clip.mp4}")
         for name, item in given.items():
             if name not in declared:
                 faults.add(item, f"{root.origin.file} has no parameter '{name}'", suggest(name, declared))
         lazy = {name: functools.partial(fill, item) for name, item in given.items()}
-        params = Params(declared, lazy, user.item if user else None)
+        params = Params(declared, lazy, user.item if user else None, self._budget)
         scope = _Scope(f"{user.name}." if user else "", params, parent, user.wires if user else None)
         for name, item in section("inputs", "inputs: {frames: Image}").items():
             scope.inlets[name] = inlet = Inlet(name, item, {})
@@ -323,10 +326,6 @@ def _trace(scope: _Scope, wire: Wire) -> None:
             if member is not None:
                 wire.source, wire.output, wire.options = member.name, port, options | {"from": origin}
             return
-
-
-def _guess(key: str) -> str:
-    return f"Did you mean '{key}'"
 
 
 def pick_port(item: Item, port: str | None, ports: Collection[str], owner: str, kind: str) -> str:

@@ -4,20 +4,34 @@ import dataclasses
 import re
 from collections.abc import Callable, Mapping
 
-from sensorline.data.errors import suggest
-from sensorline.graph.items import Faults, Item, Origin
+from sensorline.data.errors import Fault, GraphError, suggest
+from sensorline.graph.items import MAX_VALUES, Faults, Item, Origin
 
-MAX_TEXT = 2**20
 _MAX_CHAIN = 8
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^${}]*)(\}?)")
+
+
+class Budget:
+    """What all the values of a graph may expand to, over every use of every parameter and file."""
+
+    def __init__(self) -> None:
+        self._left = MAX_VALUES
+
+    def spend(self, values: int, item: Item) -> None:
+        self._left -= values
+        if self._left < 0:
+            cause = f"the graph expands to more than {MAX_VALUES:,} values"
+            raise GraphError([Fault(item.origin.file, item.line, cause, "Keep bulk data in a file of its own.")])
 
 
 class Params:
     """Values are worked out when first used, so a required one is missed only if something needs it."""
 
-    def __init__(self, declared: dict[str, Item], given: Mapping[str, Callable[[], Item]], user: Item | None) -> None:
+    def __init__(
+        self, declared: dict[str, Item], given: Mapping[str, Callable[[], Item]], user: Item | None, budget: Budget
+    ) -> None:
         """`user` is the node that uses this graph, or None for the outermost."""
-        self.declared, self._given, self._user = declared, given, user
+        self.declared, self._given, self._user, self._budget = declared, given, user, budget
         self.values: dict[str, Item] = {}
         self._open: list[str] = []
 
@@ -50,6 +64,7 @@ class Params:
 
     def fill(self, item: Item) -> Item:
         """An item with every reference replaced. `$${` stands for the characters `${`."""
+        self._budget.spend(1, item)
         if isinstance(item.value, list):
             return dataclasses.replace(item, value=[self.fill(entry) for entry in item.value])
         if isinstance(item.value, dict):
@@ -67,13 +82,15 @@ class Params:
         if name not in self.declared:
             remedy = suggest(name, self.declared) if self.declared else "Declare it under 'params'."
             raise item.refuse(f"there is no parameter '{name}'", remedy)
-        return self.get(name)
+        value = self.get(name)
+        self._budget.spend(value.size + len(value.typed() or "") // 100, item)
+        return value
 
     def _join(self, item: Item) -> Item:
-        folder, length = item.origin.folder, len(item.value)
+        folder = item.origin.folder
 
         def text_of(reference: re.Match[str]) -> str:
-            nonlocal folder, length
+            nonlocal folder
             if reference[1] is None:
                 return "${"
             value = self._lookup(reference, item)
@@ -81,8 +98,6 @@ class Params:
             if text is None:
                 cause = f"the parameter '{reference[1]}' is {value.shown()}, so it cannot be part of a text"
                 raise item.refuse(cause, f'Write "{reference[0]}" alone.')
-            if (length := length + len(text)) > MAX_TEXT:
-                raise item.refuse(f"this expands to more than {MAX_TEXT:,} characters")
             if reference.start() == 0:  # whoever wrote the start of a path decides what it is relative to
                 folder = value.origin.folder
             return text

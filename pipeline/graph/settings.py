@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import enum
 import os
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -174,8 +175,9 @@ def _record(value: Any, kind: Any, fields: dict[str, Parameter]) -> Any:
 
 
 def describe(hint: Any) -> str:
-    """What a hint accepts, in words: `a list of 2, each a whole number`."""
-    words = list(dict.fromkeys(_describe(option) for option in choices(hint)))
+    """What a hint accepts, in words: `a list of 2 whole numbers`."""
+    options = sorted(choices(hint), key=lambda option: hints.base(split(option)[0]) in (*LISTS, *hints.MAPPINGS))
+    words = list(dict.fromkeys(map(_describe, options)))
     return " or ".join([word for word in words if word != "null"] or words)
 
 
@@ -196,16 +198,21 @@ def _describe(hint: Any) -> str:
         each = [describe(element) for element in element_hints(inner, 1)]
         if len(set(each)) > 1:
             return f"a list of [{', '.join(each)}]"
-        count = f" of {len(each)}" if not element_hints(inner, 0) == [] else ""
-        return f"a list{count}{tail}" + ("" if each[0] == "anything" else f", each {each[0]}")
+        count = f"{len(each)} " if element_hints(inner, 0) else ""
+        return f"a list of {count}{_plural(each[0])}{tail}"
     if kind in hints.MAPPINGS:
-        values_are = describe((get_args(inner) or (Any, Any))[1])
-        return f"a mapping{tail}" + ("" if values_are == "anything" else f", each value {values_are}")
+        return f"a mapping to {_plural(describe((get_args(inner) or (Any, Any))[1]))}{tail}"
     if (fields := fields_of(kind)) is not None:
         return f"a mapping of {', '.join(fields)}"
     if kind in (np.ndarray, Tensor):
         return "an array of numbers"
     return "anything" if kind is Any else _WORDS.get(kind, f"a {getattr(kind, '__name__', kind)}") + tail
+
+
+def _plural(words: str) -> str:
+    if not words.startswith("a "):
+        return "values" if words == "anything" else f"values ({words})"
+    return re.sub(r"(^| or )a (whole number|\w+)", r"\1\2s", words)
 
 
 def literals(hint: Any) -> list[Any]:

@@ -126,9 +126,9 @@ def read_signature(node: Any) -> Signature:
     if not results and callable(getattr(node, "flush", None)):
         results = _flushed(node)
     payloads, _ = hints.opened(results)
-    if len(payloads) == 1 and _is_named_tuple(kind := hints.base(payloads[0])):
-        written = getattr(kind, "__annotations__", {})
-        outputs = {name: hints.evaluate(written.get(name, Any), kind) for name in kind._fields}
+    if len(payloads) == 1 and _is_named_tuple(record := hints.base(payloads[0])):
+        written = getattr(record, "__annotations__", {})
+        outputs = {name: hints.evaluate(written.get(name, Any), record) for name in record._fields}
         return Signature(create, call, method, generator, outputs, keyed=True, gives_dict=False)
     outputs = {"out": _union(payloads)} if results else {}
     gives_dict = bool(payloads) and all(hints.base(payload) in hints.MAPPINGS for payload in payloads)

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from sensorline.data.errors import InputError, suggest
 from sensorline.graph import hints, settings
-from sensorline.graph.items import Faults, Item, Refusal
+from sensorline.graph.items import Faults, Item, Refusal, closest
 from sensorline.graph.outline import Entry, absolute
 from sensorline.graph.settings import Mismatch
 from sensorline.graph.signature import REQUIRED, Signature
@@ -16,24 +16,25 @@ def read_settings(entry: Entry, signature: Signature, faults: Faults) -> dict[st
         return None
     owner, known, before = f"node '{entry.name}'", signature.settings, faults.count
     values: dict[str, Any] = {}
-    strays = False
+    misspelt = set()  # these are not reported a second time, as missing
     for name, item in sorted(entry.settings.items()):
         if item is None:
             continue
+        if item.value is None and item.param and name in known and known[name].default is not REQUIRED:
+            continue  # a parameter that is null leaves the node's own default
         if name in known or signature.create.rest:
             with faults.guard():
                 values[name] = _setting(item, settings.hint_of(signature, name), f"the setting '{name}' of {owner}")
             continue
-        strays, remedy = True, suggest(name, known)
+        misspelt.add(closest(name.partition(":")[0], known))
+        remedy = suggest(name, known)
         if name in signature.call.leading:
             remedy = "That is an input: wire it under 'inputs', or make it a setting by putting it after a '*'."
         elif ":" in name:
             remedy = f"Put a space after the colon in '{name}'."
         faults.add(item, f"{owner} has no setting '{name}'", remedy)
     for name, parameter in known.items():
-        # A misspelt name is not reported a second time as a missing one.
-        misspelt = strays and any(suggest(n, known).startswith(f"Did you mean '{name}'") for n in entry.settings)
-        if parameter.default is REQUIRED and name not in entry.settings and not misspelt:
+        if parameter.default is REQUIRED and name not in entry.settings and name not in misspelt:
             remedy = f"Add it under 'with': {settings.describe(parameter.hint)}."
             if name in (entry.wires or {}):
                 remedy += " That value holds until the first message."
@@ -48,11 +49,10 @@ def _setting(item: Item, hint: Any, what: str) -> Any:
         settings.convert(value, hint)
     except InputError as error:
         words = [str(v) for option in settings.choices(hint) for v in settings.literals(settings.split(option)[0])]
-        guess = suggest(item.value, words).partition("Choose")[0] if words and isinstance(item.value, str) else ""
+        guess = closest(item.typed() or "", words)
+        remedy = str(error) or (f"Did you mean '{guess}'?" if guess else "")
         shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
-        raise item.refuse(
-            f"{what} must be {settings.describe(hint)}, not {shown}", str(error) or guess.strip()
-        ) from None
+        raise item.refuse(f"{what} must be {settings.describe(hint)}, not {shown}", remedy) from None
     return value
 
 
