@@ -83,7 +83,7 @@ def _size(shapes: Shapes) -> Size:
     return shapes.size
 
 
-def _grids(size: Size, anchors: int) -> list[tuple[int, int, int]]:
+def _grids(size: Size, anchors: float) -> list[tuple[int, int, int]]:
     """The (columns, rows, stride) of the usual pyramid that has this many cells, if there is one."""
     for strides in ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)):
         grids = [(-(-size[0] // stride), -(-size[1] // stride), stride) for stride in strides]
@@ -131,18 +131,16 @@ def _yolox(shapes: Shapes) -> Layout:
 def _yolov8(shapes: Shapes) -> Layout:
     _alone(shapes, 2, wanted := "[N, 4 + classes, anchors], or [N, boxes, 6] from an end-to-end export")
     first, second = shapes.predictions
-    # Some converters put the anchors first. Their number tells that from an end-to-end export's list of boxes.
-    transposed = first > second and shapes.size is not None and bool(_grids(shapes.size, first))
-    if second == 6 + shapes.extra and not transposed:
+    # Anchors along the first axis, one or three to a cell, are the mark of YOLOX and YOLOv5.
+    if shapes.size and first > second and any(_grids(shapes.size, first / each) for each in (1, 3)):
+        raise Misfit(wanted)
+    if second == 6 + shapes.extra:
         return _corner_list(shapes)
-    end = (second if transposed else first) - shapes.extra
-    if end < 5 or (
-        not transposed and shapes.size and first % 3 == 0 and _grids(shapes.size, first // 3) and first > second
-    ):
+    end = first - shapes.extra
+    if end < 5:
         raise Misfit(wanted)
 
     def read(table: sl.Array, _scores: object, _classes: object, threshold: float) -> Candidates:
-        table = table.T if transposed else table
         rows = table[:, np.flatnonzero(table[4:end].max(0) > threshold)].T
         return Candidates(_corners(rows[:, :2], rows[:, 2:4]), *_best(rows[:, 4:end]), rows[:, end:])
 

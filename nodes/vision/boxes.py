@@ -87,16 +87,14 @@ def _contradictions(format: str, facts: Mapping[str, Any]) -> list[str]:
             f"{format} models are trained on {family.channels.upper()}, but this one is given {channels.upper()}. "
             f"On image_to_tensor, set channels: {family.channels}."
         )
-    if family.span and "scale" in facts:
-        mean, std = (float(np.mean(facts.get(name) or default)) for name, default in (("mean", 0), ("std", 1)))
-        scale = facts["scale"]
-        whites = [1.0] if scale is None else [float(np.mean(scale)) * white for white in (255, 65535)]
-        spans = [((0 - mean) / std, (white - mean) / std) for white in whites] if std else []
-        slack = (family.span[1] - family.span[0]) / 4
-        if spans and not any(np.allclose(span, family.span, rtol=0, atol=slack) for span in spans):
+    if family.span and facts.get("scale"):
+        scale, mean, std = facts["scale"], np.mean(facts.get("mean", 0)), np.mean(facts.get("std", 1))
+        white = 65535 if scale < 1 / 256 else 255  # so small a scale is meant for 16 bits
+        (low, high), given = family.span, (np.array([0, white * scale]) - mean) / std
+        if np.abs(given - family.span).max() > (high - low) / 4:
             warnings.append(
-                f"{format} models are trained on values from {family.span[0]:g} to {family.span[1]:g}, but this one "
-                f"is given {spans[0][0]:.3g} to {spans[0][1]:.3g}. On image_to_tensor, {family.cure}."
+                f"{format} models are trained on values from {low:g} to {high:g}, but this one is given "
+                f"{given[0]:.3g} to {given[1]:.3g}. On image_to_tensor, {family.cure}."
             )
     return warnings
 
@@ -112,14 +110,13 @@ def _ports(
 ) -> sl.Ports:
     facts = upstream.get("predictions", sl.Port()).facts.get("input", {})
     size = size or facts.get("size")
-    shapes: dict[str, Any] = {name: port.shape for name, port in upstream.items() if name in Shapes._fields[:3]}
+    shapes = {name: upstream[name].shape for name in ("predictions", "scores", "classes") if name in upstream}
+    rows: dict[str, Any] = {name: tuple(shape[1:]) for name, shape in shapes.items() if shape}
     count = None
-    if size and shapes and all(shape and all(isinstance(n, int) for n in shape[1:]) for shape in shapes.values()):
-        if "predictions" in shapes and len(shapes["predictions"]) > 2:
-            rows: list[Any] = [tuple(shapes[name][1:]) if name in shapes else None for name in Shapes._fields[:3]]
-            count = layout_of(format, Shapes(rows[0], rows[1], rows[2], (size[0], size[1]), extra)).classes
-        elif format != "corners":
-            layout_of(format, Shapes(tuple(shapes.get("predictions", ())[1:]), None, None, (size[0], size[1]), extra))
+    known = "predictions" in rows and len(rows) == len(shapes) and all(type(n) is int for n in sum(rows.values(), ()))
+    if known and size and (format != "corners" or len(rows["predictions"]) > 1):
+        wired = Shapes(rows["predictions"], rows.get("scores"), rows.get("classes"), (size[0], size[1]), extra)
+        count = layout_of(format, wired).classes
     _wanted(only or (), class_names(labels, count), count)
     return sl.Ports(warnings=_contradictions(format, facts), files=label_files(labels))
 
@@ -144,16 +141,22 @@ def decode_boxes(
 ) -> sl.Detections:
     """Turns a detector's output into boxes in the source image's pixels, with non-maximum suppression.
 
-    The formats, and the predictions that each takes:
+    Each format takes its own family's predictions.
 
-    - `yolox`: [N, anchors, 5 + classes], offsets within the cells of each stride.
-    - `yolov5`: [N, anchors, 5 + classes], centre and size in pixels. YOLOv6 and YOLOv7 have the same layout.
-    - `yolov8`: [N, 4 + classes, anchors], or [N, boxes, 6] from an end-to-end export. Also later YOLO versions.
-    - `detr`: [N, queries, 4], centre and size as fractions, with `scores` as logits whose last class is "no object".
-    - `rtdetr`: the same with sigmoid logits and no such class, or [N, queries, 4 + classes] alone.
-    - `corners`: xyxy pixels as [N, boxes, 6] with score and class, [N, boxes, 5], or [N, boxes, 4] with `scores`.
-      The batch axis may be left out.
-    - `fastestdet`: [N, 5 + classes, rows, columns].
+    `yolox`: [N, anchors, 5 + classes], offsets within the cells of each stride.
+
+    `yolov5`: [N, anchors, 5 + classes], centre and size in pixels. YOLOv6 and YOLOv7 have the same layout.
+
+    `yolov8`: [N, 4 + classes, anchors], or [N, boxes, 6] from an end-to-end export. Also later YOLO versions.
+
+    `detr`: [N, queries, 4], centre and size as fractions, with `scores` as logits whose last class is "no object".
+
+    `rtdetr`: the same with sigmoid logits and no such class, or [N, queries, 4 + classes] alone.
+
+    `corners`: xyxy pixels as [N, boxes, 6] with score and class, [N, boxes, 5], or [N, boxes, 4] with `scores`.
+    The batch axis may be left out.
+
+    `fastestdet`: [N, 5 + classes, rows, columns].
 
     Each box takes its best class. Batch rows (tiles or crops of one image) are merged before suppression. Boxes that
     are inside out or not finite are left out and counted as `invalid_boxes`.

@@ -11,12 +11,12 @@ T = TypeVar("T")
 Meta = Mapping[str, Any]
 
 
-def unwrapped(given: sl.Message[T] | T) -> tuple[T, Meta]:
+def unwrapped(given: sl.Message[T]) -> tuple[T, Meta]:
     """A value and its `meta`. A caller with no graph may give the bare value."""
     return (given.value, given.meta) if isinstance(given, sl.Message) else (given, {})
 
 
-def opened(tensor: sl.Message[sl.Array] | sl.Array) -> tuple[sl.Array, Meta]:
+def opened(tensor: Any) -> tuple[sl.Array, Meta]:
     """The same for an array of numbers."""
     value, meta = unwrapped(tensor)
     array = np.asarray(value)

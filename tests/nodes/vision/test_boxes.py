@@ -40,7 +40,6 @@ WRITTEN = {
     "yolox": ("yolox", [among_zeros(ANCHORS, 33, [0.25, 0.875, 0, np.log(0.5), 1, 0, 0, 0.9])]),
     "yolov5": ("yolov5", [among_zeros(3 * ANCHORS, 7, [*CENTRED, 0.95, 0, 0, 0.9 / 0.95])]),
     "yolov8": ("yolov8", [among_zeros(ANCHORS, 7, [*CENTRED, 0.3, 0, 0.9]).transpose(0, 2, 1)]),
-    "yolov8 with anchors first": ("yolov8", [among_zeros(ANCHORS, 7, [*CENTRED, 0.3, 0, 0.9])]),
     "end to end": ("yolov8", [among_zeros(300, 0, [*BOX, 0.9, 2])]),
     "detr": ("detr", [among_zeros(9, 4, FRACTIONS), among_zeros(9, 4, np.log([0.01, 0.02, 0.9, 0.07]))]),
     "rtdetr": ("rtdetr", [among_zeros(9, 4, FRACTIONS), among_zeros(9, 4, [0, 0, 9 + logit(0.9)]) - 9]),
@@ -119,6 +118,7 @@ def test_classes_are_chosen_by_name_or_number_and_extra_columns_ride_along():
         ("yolox", (1, ANCHORS + 2, 85)),
         ("yolov5", (1, 9, ANCHORS)),
         ("yolov8", (1, 3 * ANCHORS, 85)),
+        ("yolov8", (1, ANCHORS, 6)),
         ("detr", (1, 100, 4)),
         ("corners", (1, 100, 9)),
         ("fastestdet", (1, ANCHORS, 85)),
@@ -141,3 +141,21 @@ def test_random_shapes_and_values_decode_or_are_refused():
         decoded += len(found) > 0
         assert ((found.boxes >= 0) & (found.boxes <= [128, 48, 128, 48])).all()
     assert decoded > 20
+
+
+@pytest.mark.parametrize(
+    ("format", "facts", "complaints"),
+    [
+        ("yolov8", {"channels": "rgb", "scale": 1 / 255}, 0),
+        ("yolov8", {"channels": "gray", "scale": 1 / 65535}, 0),
+        ("yolov5", {"channels": "bgr", "scale": 1}, 2),
+        ("fastestdet", {"channels": "bgr", "scale": 1 / 255, "mean": [0.5] * 3, "std": [0.5] * 3}, 1),
+        ("detr", {"channels": "rgb", "scale": 1 / 255}, 1),
+        ("detr", {"channels": "rgb", "scale": 1, "mean": [123.7, 116.3, 103.5], "std": [58.4, 57.1, 57.4]}, 0),
+        ("corners", {"channels": "bgr", "scale": 1}, 0),
+    ],
+)
+def test_the_check_warns_only_of_plain_contradictions(format, facts, complaints):
+    upstream = {"predictions": sl.Port(facts={"input": facts})}
+    ports = decode_boxes.ports(format=format, labels=None, only=None, extra=0, size=None, upstream=upstream)
+    assert len(ports.warnings) == complaints
