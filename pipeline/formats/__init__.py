@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sensorline.formats.bag import Bag
     from sensorline.formats.ros import from_ros, to_ros
     from sensorline.formats.values import digest, dumps, loads
 
-__all__ = ["digest", "dumps", "from_ros", "loads", "to_ros"]
+__all__ = ["Bag", "digest", "dumps", "from_ros", "loads", "to_ros"]
 
-_HOMES = {"digest": "values", "dumps": "values", "loads": "values", "from_ros": "ros", "to_ros": "ros"}
+_HOMES = {"Bag": "bag", "digest": "values", "dumps": "values", "loads": "values", "from_ros": "ros", "to_ros": "ros"}
 
 if not TYPE_CHECKING:
 

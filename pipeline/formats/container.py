@@ -1,5 +1,6 @@
 """What MCAP files and ROS 1 bags have in common: channels, and an index of chunks that are read on demand."""
 
+import io
 import os
 import stat
 import struct
@@ -59,7 +60,7 @@ def decompress(data: Any, codec: str, size: int) -> memoryview:
         raise InputError(f"chunks compressed with {codec[:20]!r} cannot be read, only zstd, lz4 and bz2")
     out = bytearray()
     try:
-        with _opened(data, codec) as stream:
+        with opened(data, codec) as stream:
             while len(out) <= size and (block := stream.read(min(size + 1 - len(out), _STEP))):
                 if not out and len(block) == size < _STEP:
                     return memoryview(block)
@@ -71,9 +72,8 @@ def decompress(data: Any, codec: str, size: int) -> memoryview:
     return memoryview(out).toreadonly()
 
 
-def _opened(data: Any, codec: str) -> Any:
-    import io
-
+def opened(data: Any, codec: str) -> Any:
+    """A stream of what compressed bytes hold."""
     if codec == "zstd":
         import zstandard
 
@@ -197,9 +197,14 @@ class Container:
                 self._cached -= len(self._cache.popitem(last=False)[1])
         return records
 
+    def forget(self) -> None:
+        """Drops the cached chunks."""
+        self._cache.clear()
+        self._cached = 0
+
     def close(self) -> None:
         self._file.close()
-        self._cache.clear()
+        self.forget()
 
     def __del__(self) -> None:
         if hasattr(self, "_file"):

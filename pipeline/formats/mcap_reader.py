@@ -196,7 +196,8 @@ class McapFile(Container):
         found = []
         for opcode, body in records:
             if opcode == MESSAGE:
-                found.append(Record(*struct.unpack_from("<HIQ8x", body), body[:0]))
+                channel, sequence, time = struct.unpack_from("<HIQ8x", body)
+                found.append(Record(channel, sequence, time, body[:0]))
             elif not self._declare(opcode, _Fields(body)):
                 raise InputError("a channel has a schema that was never declared")
         return found

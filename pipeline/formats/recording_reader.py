@@ -57,6 +57,11 @@ def _json_dict(text: str | bytes) -> dict[str, Any]:
     return found
 
 
+def exact_stamp(exact: memoryview) -> int:
+    """A companion's stamp."""
+    return int.from_bytes(exact[4:12], "little", signed=True)
+
+
 def exact_message(exact: memoryview, view: memoryview, empty: Empty | None = None) -> Message[Any]:
     """The message that a companion and its view stand for. Large arrays are read-only views of the two."""
     _, stamp, start, size = EXACT_HEAD.unpack_from(exact) if len(exact) >= EXACT_HEAD.size else (0, 0, 0, 0)
@@ -69,7 +74,7 @@ def exact_message(exact: memoryview, view: memoryview, empty: Empty | None = Non
 
     def elsewhere(node: list[Any]) -> Array:
         nonlocal budget
-        _, name, shape, home, offset, step = node
+        _, name, shape, home, offset, step, swapped = node
         dtype, data = tree.named_dtype(name), np.frombuffer(homes[home], np.uint8)
         if len(shape) > 64 or not all(type(n) is int and n >= 0 for n in (*shape, offset, step)):
             raise InputError("an array is malformed")
@@ -78,11 +83,13 @@ def exact_message(exact: memoryview, view: memoryview, empty: Empty | None = Non
         if not size or offset + size > len(data) or budget < 0:
             raise InputError("an array reaches past the end of its message")
         array = data[offset : offset + size]
-        if step or size < _IN_PLACE or array.ctypes.data % 16:
+        if step or swapped or size < _IN_PLACE or array.ctypes.data % 16:
             rows = shape[0] if step else 1
             source = np.ndarray((rows,), f"V{size // rows}", data, offset, (step,))
             array = (empty if empty and size >= _IN_PLACE else aligned_empty)(size, np.uint8)
             array.view(source.dtype)[...] = source
+            if swapped:
+                array.reshape(rows, -1)[:, [0, 2]] = array.reshape(rows, -1)[:, [2, 0]]
             array.flags.writeable = False
         return array.view(dtype).reshape(shape)
 

@@ -36,7 +36,7 @@ from sensorline.formats.recording_reader import (
 )
 from sensorline.formats.ros_fields import SENSOR
 from sensorline.formats.values import checked_stamp, encode_tree, pack, raw_bytes
-from sensorline.formats.views import View, view_of
+from sensorline.formats.views import Place, View, view_of
 from sensorline.formats.wire import CDR_HEADER, Buffer
 
 MAX_MESSAGE = MAX_RECORD - (1 << 24)  # leaves room in its chunk for declarations
@@ -79,7 +79,7 @@ class _Arrays:
         gap = -self.size % ALIGNMENT
         self.parts += bytes(gap), raw_bytes(array)
         self.size += gap + array.nbytes
-        return [tree.ELSEWHERE, *described, IN_EXACT, self.size - array.nbytes, 0]
+        return [tree.ELSEWHERE, *described, IN_EXACT, *Place(self.size - array.nbytes)]
 
 
 class RecordingWriter:
@@ -166,7 +166,7 @@ class RecordingWriter:
         before = after = 0
         if size >= BULK:  # padding, so that a reader can use the arrays where they lie
             before = -(self._file.lead + head) % ALIGNMENT
-            first = min((offset for offset, _ in view.held.values()), default=0)
+            first = min((place.offset for place in view.held.values()), default=0)
             after = -(arrays.size + MESSAGE_HEAD.size + first) % ALIGNMENT
         data = before + arrays.size + after
         parts = [

@@ -47,7 +47,8 @@ def _field_names(message: Any) -> list[str]:
     if hasattr(message, "get_fields_and_field_types"):
         return list(message.get_fields_and_field_types())
     if dataclasses.is_dataclass(message):
-        names = [field.name for field in dataclasses.fields(message)]
+        rosbags = hasattr(message, "__msgtype__")  # which gives a type's constants as fields with defaults
+        names = [f.name for f in dataclasses.fields(message) if not rosbags or f.default is dataclasses.MISSING]
     else:
         slots = [slot for kind in reversed(type(message).__mro__) for slot in vars(kind).get("__slots__", ())]
         names = slots or list(getattr(message, "__dict__", ()))
@@ -87,7 +88,7 @@ def _built(node: int, detail: Any, value: Any) -> Any:
     if node == NAME:
         definition, given = standard().fielddefs[detail][1], value or {}
         _refuse_unknown(given, [name for name, _ in definition], detail)
-        return standard().types[detail](*(_built(*field, given.get(name)) for name, field in definition))
+        return standard().types[detail](*(_built(field[0], field[1], given.get(name)) for name, field in definition))
     if node == BASE:
         if detail[0] == "string":
             return "" if value is None else value

@@ -11,6 +11,7 @@ from sensorline.formats.ros_images import Empty, Fields
 
 _DTYPES = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8")), start=1))
 _DATATYPES = {dtype: number for number, dtype in _DTYPES.items() if number <= 8}  # what every ROS release knows
+_COLORS = {"rgb": [2, 1, 0], "rgba": [2, 1, 0, 3]}
 _MAX_OVERLAP = 4  # fields may share bytes, but may not multiply a cloud's size without bound
 
 
@@ -58,6 +59,8 @@ def cloud_from(fields: Fields, empty: Empty | None) -> PointCloud:
             xyz.reshape(*view.shape, 3)[..., index] = view
     columns = {}
     for name, view in views.items():
+        if name in _COLORS and view.ndim == 2 and view.itemsize == 4:  # PCL packs them in one number, blue lowest
+            view = view[..., None].view(np.uint8)[..., :: -1 if fields["is_bigendian"] else 1][..., _COLORS[name]]
         columns[name] = empty((count, *view.shape[2:]), view.dtype.newbyteorder("="))
         columns[name].reshape(view.shape)[...] = view
     return PointCloud(xyz, fields=columns)
@@ -69,9 +72,22 @@ def fits(name: object, column: Array) -> bool:
     return named and column.dtype in _DATATYPES and column.ndim <= 2 and all(column.shape[1:])
 
 
+def is_color(name: str, column: Array) -> bool:
+    """Whether a per-point array is packed as PCL packs colour, with red and blue swapped."""
+    return name in _COLORS and column.dtype == np.uint8 and column.shape[1:] == (len(name),)
+
+
+def _packed(name: str, column: Array) -> Array:
+    if not is_color(name, column):
+        return column
+    packed = np.zeros((len(column), 4), np.uint8)
+    packed[:, _COLORS[name]] = column
+    return packed.view(np.float32 if name == "rgb" else np.uint32)[:, 0]
+
+
 def cloud_to(cloud: PointCloud) -> dict[str, Any]:
     """xyz and every field that `fits`, each at its natural alignment."""
-    columns = {name: column for name, column in cloud.fields.items() if fits(name, column)}
+    columns = {name: _packed(name, column) for name, column in cloud.fields.items() if fits(name, column)}
     described = [{"name": axis, "offset": 4 * i, "datatype": 7, "count": 1} for i, axis in enumerate("xyz")]
     offsets, step, widest = [0], 12, 4
     for name, column in columns.items():

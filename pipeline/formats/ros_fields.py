@@ -1,6 +1,7 @@
 """Payloads from and to ROS messages that are held as nested dicts."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -170,7 +171,7 @@ def from_fields(kind: str, fields: Fields, empty: Empty | None = None) -> Messag
             return Message(value)
         frame = header["frame_id"].lstrip("/")  # ROS 1's leading slash, which tf2 ignores too
         meta = {**({"frame": frame} if frame else {}), **_meta(kind, fields)}
-        return Message(value, stamp_of(header), type(NO_META)(meta) if meta else NO_META)
+        return Message(value, stamp_of(header), MappingProxyType(meta) if meta else NO_META)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

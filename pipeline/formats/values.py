@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -78,7 +79,7 @@ def received(value: Any, stamp: Any, meta: Any) -> Message[Any]:
     """A message from unpacked parts, with its `meta` read-only."""
     if type(meta) is not dict:
         raise InputError(f"a damaged message: its meta is a {type(meta).__name__}")
-    return Message(value, stamp, type(NO_META)(meta) if meta else NO_META)
+    return Message(value, stamp, MappingProxyType(meta) if meta else NO_META)
 
 
 def raw_bytes(array: Array) -> memoryview:
@@ -153,8 +154,8 @@ def _canonical(node: list[Any]) -> Any:
     tag = node[0]
     if tag == tree.ENUM:  # it is read back as its name where its class is not loaded
         return node[2]
-    if tag == tree.NUMBER and type(node[1]) is str and _X87 and np.dtype(tree.named_dtype(node[1])).char in "gG":
-        return [tag, *_array_digest(np.frombuffer(node[2], node[1]))[1:]]
+    if tag == tree.NUMBER:  # as an array of one, since it may have padding too
+        return [tag, *_array_digest(np.frombuffer(node[2], tree.named_dtype(node[1])))[1::2]]
     if tag not in (tree.LIST, tree.TUPLE, tree.DICT, tree.RECORD, tree.NAMED_TUPLE):
         return node
     items = [_canonical(item) if type(item) is list else item for item in node]

@@ -12,6 +12,7 @@ from sensorline.data.memory import Array
 from sensorline.data.payloads import Audio, Detections, Image, LaserScan, PointCloud, Pose
 from sensorline.data.tree import type_name
 from sensorline.formats.definitions import PACKAGE
+from sensorline.formats.ros_clouds import is_color
 from sensorline.formats.ros_fields import TF, USUAL, header_of, to_fields
 from sensorline.formats.values import raw_bytes
 from sensorline.formats.wire import Encoded
@@ -26,12 +27,20 @@ _HELD = {
 }
 
 
+class Place(NamedTuple):
+    """Where an array lies in a message."""
+
+    offset: int
+    step: int = 0  # the bytes from one row to the next, or 0 if it is contiguous
+    swapped: bool = False  # the first and third bytes of each row have changed places
+
+
 class View(NamedTuple):
-    """`held` maps an array's `id` to its offset in the message, and the bytes from row to row (0: contiguous)."""
+    """A ROS message, and the places of the value's arrays that it holds, by their `id`."""
 
     kind: str
     message: Encoded
-    held: dict[int, tuple[int, int]]
+    held: dict[int, Place]
 
 
 class _Preview(reprlib.Repr):
@@ -58,20 +67,22 @@ class _Preview(reprlib.Repr):
 _preview = _Preview().repr
 
 
-def _held(value: Any, fields: Mapping[str, Any], message: Encoded) -> dict[int, tuple[int, int]]:
+def _held(value: Any, fields: Mapping[str, Any], message: Encoded) -> dict[int, Place]:
     if type(value) is PointCloud and len(value):
-        start, step = message.offsets[id(fields["data"])], fields["point_step"]
-        held = {id(value.fields[field["name"]]): (start + field["offset"], step) for field in fields["fields"][3:]}
-        return {**held, id(value.xyz): (start, step if held else 0)}
+        start, step, held = message.offsets[id(fields["data"])], fields["point_step"], {}
+        for field in fields["fields"][3:]:
+            column = value.fields[field["name"]]
+            held[id(column)] = Place(start + field["offset"], step, is_color(field["name"], column))
+        return {**held, id(value.xyz): Place(start, step if held else 0)}
     names = [name for name in _HELD.get(type(value), ()) if fields[name].size]
-    return {id(getattr(value, name)): (message.offsets[id(fields[name])], 0) for name in names}
+    return {id(getattr(value, name)): Place(message.offsets[id(fields[name])]) for name in names}
 
 
 def _tensor(array: Array, header: dict[str, Any]) -> View:
     data = np.frombuffer(raw_bytes(array), np.uint8)
     dtype = array.dtype.name if array.dtype.isnative and array.dtype.kind not in "SU" else array.dtype.str
     message = Encoded(TENSOR, {"header": header, "dtype": dtype, "shape": array.shape, "data": data})
-    return View(TENSOR, message, {id(array): (message.offsets[id(data)], 0)} if data.size else {})
+    return View(TENSOR, message, {id(array): Place(message.offsets[id(data)])} if data.size else {})
 
 
 def view_of(value: Any, stamp: int, meta: Mapping[str, Any]) -> View:

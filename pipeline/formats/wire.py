@@ -244,7 +244,9 @@ class Decoder:
         except RecursionError:
             raise InputError(f"the type {kind} is nested too deeply") from None
         fields = (definitions.get(kind) or standard().fielddefs[kind])[1]
-        self.has_header = bool(fields) and tuple(fields[0][1]) == (NAME, "std_msgs/msg/Header")
+        self._header_at = 4 if fields and tuple(fields[0][1]) == (NAME, "std_msgs/msg/Header") else 0
+        if [name for name, _ in fields] == ["transforms"] and kind.startswith("tf"):
+            self._header_at = 8  # the first transform's, after the count
 
     def __call__(self, data: Buffer) -> dict[str, Any]:
         view, little = memoryview(data), 1
@@ -264,7 +266,9 @@ class Decoder:
 
     def header_stamp(self, data: Buffer) -> int | None:
         """The stamp in the leading header, without decoding the rest."""
-        if not self.has_header or len(data) < 12:
+        if not self._header_at or len(data) < self._header_at + 8:
             return None
-        seconds, nanoseconds = struct.unpack_from(("<iI" if data[1] else ">iI") if self._cdr else "<II", data, 4)
+        seconds, nanoseconds = struct.unpack_from(
+            ("<iI" if data[1] else ">iI") if self._cdr else "<II", data, self._header_at
+        )
         return int(seconds * 10**9 + nanoseconds)

@@ -5,8 +5,11 @@ import struct
 from collections.abc import Mapping
 from types import SimpleNamespace
 
+import mcap.writer
 import numpy as np
 import pytest
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
 
 import sensorline as sl
 
@@ -42,6 +45,7 @@ def payload(random, most):
     pose = sl.Pose(noise(random, "f8", 3), rotation=noise(random, "f8", 4), parent="/map", child="é")
     columns = {name: noise(random, DTYPES[random.integers(len(DTYPES))], 40 * n) for name in ("x", "ring", "t")}
     columns["normal"] = noise(random, "f4", 40 * n, 3)
+    columns["rgb"], columns["rgba"] = noise(random, "u1", 40 * n, 3), noise(random, "u1", 40 * n, 4)
     choices = [
         lambda: sl.Image(noise(random, "u1", n, 161, 3), encoding="bgr8", camera=camera),
         lambda: sl.Image(noise(random, "f4", n, 90, 1), encoding="32FC1"),
@@ -122,3 +126,53 @@ def damage(random, data):
 @pytest.fixture(scope="session")
 def samples():
     return SimpleNamespace(message=message, bits=bits, damage=damage, noise=noise, Track=Track, Mode=Mode)
+
+
+@pytest.fixture(scope="session")
+def write_bag():
+    """Writes (topic, log time, ROS 2 message) with rosbags or the mcap library, as a kind such as `ros1-bz2`."""
+    ros1, ros2 = get_typestore(Stores.ROS1_NOETIC), get_typestore(Stores.ROS2_JAZZY)
+    ros1.register({"tf2_msgs/msg/TFMessage": ros2.fielddefs["tf2_msgs/msg/TFMessage"]})
+
+    def with_rosbags(writer, store, rows):
+        with writer:
+            kinds = {topic: message.__msgtype__ for topic, _, message in rows}
+            connections = {topic: writer.add_connection(topic, kind, typestore=store) for topic, kind in kinds.items()}
+            for topic, time, message in rows:
+                data = ros2.serialize_cdr(message, kinds[topic])
+                writer.write(connections[topic], time, ros2.cdr_to_ros1(data, kinds[topic]) if store is ros1 else data)
+
+    def with_mcap(file, option, rows):
+        compression = mcap.writer.CompressionType.LZ4 if option == "lz4" else mcap.writer.CompressionType.ZSTD
+        writer, channels = mcap.writer.Writer(file, 2000, compression, use_chunking=option != "loose"), {}
+        writer.start("ros2")
+        for topic, time, message in rows:
+            kind = message.__msgtype__
+            if topic not in channels:
+                schema = writer.register_schema(kind, "ros2msg", ros2.generate_msgdef(kind, ros_version=2)[0].encode())
+                channels[topic] = writer.register_channel(topic, "cdr", schema)
+            data = ros2.serialize_cdr(message, kind, little_endian=option != "big")
+            writer.add_message(channels[topic], time, bytes(data), time)
+        writer.finish()
+
+    def write(folder, kind, rows):
+        family, _, option = kind.partition("-")
+        if family == "ros1":
+            writer = rosbag1.Writer(folder / "a.bag")
+            writer.chunk_threshold = 2000
+            if option:
+                writer.set_compression(writer.CompressionFormat[option.upper()])
+            with_rosbags(writer, ros1, rows)
+            return folder / "a.bag"
+        if family == "mcap":
+            with (folder / "a.mcap").open("wb") as file:
+                with_mcap(file, option, rows)
+            return folder / "a.mcap"
+        storage = rosbag2.StoragePlugin.MCAP if option == "mcap" else rosbag2.StoragePlugin.SQLITE3
+        writer = rosbag2.Writer(folder / "a", version=9, storage_plugin=storage)
+        if option in ("file", "message"):
+            writer.set_compression(rosbag2.CompressionMode[option.upper()], rosbag2.CompressionFormat.ZSTD)
+        with_rosbags(writer, ros2, rows)
+        return folder / "a" / "a.db3" if option == "db3" else folder / "a"
+
+    return write

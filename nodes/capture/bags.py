@@ -1,0 +1,109 @@
+"""The `bag` source."""
+
+import dataclasses
+import heapq
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import sensorline as sl
+from sensorline import formats
+from sensorline.nodes.capture.files import blaming, local, positive
+
+Clock: TypeAlias = Literal["auto", "header", "log"]
+Step: TypeAlias = dict[str, sl.Message[Any] | sl.Progress]
+
+
+def _distinct(port: str, messages: Iterator[sl.Message[Any]], ctx: sl.Context) -> Iterator[sl.Message[Any]]:
+    """Spreads messages that share a stamp 1 ns apart, so that the stamp announced is the stamp emitted."""
+    newest = given = None
+    warned = False
+    for message in messages:
+        if newest is None or given is None or message.stamp > given:
+            newest = given = message.stamp
+        elif message.stamp >= newest:
+            newest, given = message.stamp, given + 1
+            ctx.count("stamps_moved")
+            if not warned:
+                ctx.log.warning("messages of '%s' share the stamp %d. Each is moved on by 1 ns", port, newest)
+                warned = True
+            message = sl.Message(message.value, given, message.meta)
+        yield message
+
+
+def _merged(streams: Mapping[str, Iterator[sl.Message[Any]]]) -> Iterator[Step]:
+    """Every message by stamp. Each port's next stamp, or its end, is announced before another port is heard."""
+    heads: list[tuple[int, str, sl.Message[Any]]] = []
+    reached: dict[str, int] = {}
+
+    def advance(port: str) -> sl.Progress:
+        message = next(streams[port], None)
+        if message is None:
+            return sl.Progress.END
+        heapq.heappush(heads, (message.stamp, port, message))
+        return sl.Progress(message.stamp)
+
+    yield {port: advance(port) for port in streams}
+    while heads:
+        stamp, port, message = heapq.heappop(heads)
+        yield {port: message}
+        reached[port] = max(stamp, reached.get(port, stamp))
+        promise = advance(port)
+        if promise.stamp > reached[port] and not (heads and heads[0][1] == port):
+            yield {port: promise}
+
+
+def _ports(path: str | Path, topics: dict[str, Any], stamp: Clock, damaged: str, speed: float | None) -> sl.Ports:
+    positive("speed", speed)
+    with blaming("path"):
+        opened = formats.Bag(local(path))
+    with opened, blaming("topics"):
+        outputs = opened.select(topics, stamp).ports(skip_damaged=damaged == "skip")
+    if list(outputs) == ["out"] and outputs["out"].type is dict:  # which would mean that each yield is the value
+        outputs["out"] = dataclasses.replace(outputs["out"], type=Any)
+    empty = [f"the topic of '{name}' has no messages" for name, port in outputs.items() if port.count == 0]
+    return sl.Ports(outputs=outputs, speed=speed, warnings=[*opened.warnings, *empty])
+
+
+@sl.declare(ports=_ports)
+def bag(
+    *,
+    path: str | Path,
+    topics: dict[str, Any],
+    stamp: Clock = "auto",
+    damaged: Literal["fail", "skip"] = "fail",
+    speed: float | None = None,
+    ctx: sl.Context | None = None,
+) -> Iterator[dict[str, sl.Message[Any] | sl.Progress]]:
+    """Plays topics of a ROS 1 bag, a ROS 2 bag or a recording, with no ROS installed.
+
+    Images, camera info, clouds, IMU samples, scans, poses and odometry become their payloads, and other types dicts.
+    Static data (`tf_static`, CameraInfo stamped 0) is stamped just before the first of the other messages.
+
+    Args:
+        path: A .bag, .mcap or .db3 file, or a bag's folder. A file that was cut short plays up to the cut.
+        topics: Each port's topic: `/name`; `{topic: /image, info: /camera_info}` to attach the camera;
+            `{tf: [parent, child]}` for a Pose through the tree; or `{topic: /name, raw: true}` for a dict of fields.
+        stamp: `header` takes the sensors' stamps and `log` the times of recording. `auto` takes `header` if all the
+            chosen topics have usable stamps on one clock, and says which it took.
+        damaged: What a message that cannot be decoded does: `fail` the run, or be skipped and counted as `damaged`.
+        speed: Plays at this multiple of real time, as a live source. Unset, it goes as fast as the graph does.
+
+    Returns:
+        A port for each entry of `topics`.
+    """
+    context, faults = ctx or sl.Context(), 0
+
+    def skip(error: sl.InputError) -> None:
+        nonlocal faults
+        context.count("damaged")
+        if not faults:
+            context.log.warning("%s. Such messages are skipped and counted", error)
+        faults += 1
+
+    with formats.Bag(local(path)) as opened:
+        selection = opened.select(topics, stamp)
+        if stamp == "auto":
+            context.log.info("using the %s clock, since %s", selection.clock, selection.reason)
+        streams = selection.streams(context, damaged=skip if damaged == "skip" else None)
+        yield from _merged({port: _distinct(port, messages, context) for port, messages in streams.items()})
