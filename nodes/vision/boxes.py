@@ -9,8 +9,9 @@ import numpy as np
 import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.vision.box_formats import FAMILIES, Candidates, Shapes, layout_of
-from sensorline.nodes.vision.labels import Labels, class_names, label_files, name_classes
+from sensorline.nodes.vision.labels import Labels, class_names, label_files, check_named
 from sensorline.nodes.vision.placing import opened, placements
+from sensorline.nodes.vision.selection import select
 
 Fraction: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
@@ -219,17 +220,18 @@ def decode_boxes(
     kept = np.empty(min(max_boxes + 1, len(order)), np.int64)
     groups = np.zeros_like(numbers) if agnostic else numbers
     count = _suppress(boxes, groups, order, float(iou), float(width), float(height), kept)
-    if ctx is not None:
-        if count > max_boxes:
-            ctx.count("frames_cut")
-        if invalid := np.count_nonzero(np.isnan(boxes[order, 0])):
-            ctx.count("invalid_boxes", int(invalid))
+    ctx = ctx or sl.Context()
+    if count > max_boxes:
+        ctx.count("frames_cut")
+    if invalid := np.count_nonzero(np.isnan(boxes[order, 0])):
+        ctx.count("invalid_boxes", int(invalid))
 
     kept = kept[: min(count, max_boxes)]
-    boxes = boxes[kept]
+    boxes, chances, numbers = (select(column, kept, ctx) for column in (boxes, chances, numbers))
     if width:
         np.minimum(np.maximum(boxes, 0), np.array([width, height] * 2, np.float32), out=boxes)
-    fields = {"extra": columns[kept]} if extra else {}
+    fields = {"extra": select(columns, kept, ctx)} if extra else {}
     if names is not None:
-        fields["label"] = name_classes(names, numbers[kept])
-    return sl.Detections(boxes, scores=chances[kept], classes=numbers[kept], fields=fields)
+        check_named(names, numbers)
+        fields["label"] = select(names, numbers, ctx)
+    return sl.Detections(boxes, scores=chances, classes=numbers, fields=fields)

@@ -1,5 +1,6 @@
 """The best classes in a classifier's scores."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -11,6 +12,7 @@ import numpy as np
 import sensorline as sl
 from sensorline.nodes.vision.labels import Labels, class_names, label_files
 from sensorline.nodes.vision.placing import opened
+from sensorline.nodes.vision.selection import select
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,11 @@ def sigmoid(logits: sl.Array) -> sl.Array:
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
+@functools.lru_cache(maxsize=8)
+def _numerals(count: int) -> sl.Array:
+    return np.array([str(number) for number in range(count)])
+
+
 def _class_count(shape: tuple[int | str | None, ...]) -> int | None:
     sizes = shape[1:] if len(shape) > 1 else shape
     known = [size for size in sizes if isinstance(size, int)]
@@ -62,6 +69,7 @@ def classify(
     labels: Labels = None,
     top: Annotated[int, msgspec.Meta(ge=1)] = 5,
     activation: Literal["auto", "softmax", "sigmoid", "none"] = "auto",
+    ctx: sl.Context | None = None,
 ) -> Classification:
     """Picks the best classes from each row of a classifier's output.
 
@@ -84,7 +92,9 @@ def classify(
         raise sl.SettingError("top", f"{top} keeps nothing", "Give 1 or more.")
     values = values.reshape(-1, count).astype(np.float32, copy=False)
     # Ranked before the activation, which rounds distinct large logits to the same score.
-    classes = np.argsort(-values, axis=1, kind="stable")[:, :top].astype(np.int64)
+    ctx = ctx or sl.Context()
+    classes = ctx.empty((len(values), min(top, count)), np.int64)
+    classes[...] = np.argsort(-values, axis=1, kind="stable")[:, :top]
     if activation == "auto":
         chances = (values.min(1, keepdims=True) >= 0) & (np.abs(values.sum(1, keepdims=True) - 1) < 1e-2)
         values = sigmoid(values) if count == 1 else np.where(chances, values, softmax(values))
@@ -96,6 +106,6 @@ def classify(
     names = class_names(labels, count)
     return Classification(
         classes,
-        scores=np.take_along_axis(values, classes, 1),
-        labels=classes.astype(str) if names is None else names[classes],
+        scores=select(values.ravel(), classes + count * np.arange(len(values))[:, None], ctx),
+        labels=select(_numerals(count) if names is None else names, classes, ctx),
     )

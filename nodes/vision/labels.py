@@ -40,14 +40,13 @@ def label_files(labels: Labels) -> list[Path]:
     return [Path(labels)] if isinstance(labels, str | Path) else []
 
 
-def name_classes(names: sl.Array, classes: sl.Array) -> sl.Array:
-    """The name of each entry of `classes`."""
+def check_named(names: sl.Array, classes: sl.Array) -> None:
+    """For models whose shapes do not tell how many classes they have."""
     if classes.size and not 0 <= classes.min() <= classes.max() < len(names):
         stray = classes.max() if classes.min() >= 0 else classes.min()
         raise sl.SettingError(
             "labels", f"the model gave class {stray}, and there are {len(names)} names", "Give this model's own labels."
         )
-    return names[classes]
 
 
 @functools.lru_cache(maxsize=32)

@@ -55,6 +55,7 @@ def boxes_to_3d(
     intrinsics: Intrinsics | None = None,
     inner: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.5,
     quantile: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5,
+    ctx: sl.Context | None = None,
 ) -> sl.Detections:
     """Places each detection in 3D, on the ray through its centre, at the depth seen in the middle of its box.
 
@@ -93,7 +94,10 @@ def boxes_to_3d(
     centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
     reach = np.maximum(halves * inner, 0.5)
     areas = covered(np.hstack([centres - reach, centres + reach]), image.size)
-    z, coverage = np.full((len(boxes), 1), np.nan), np.zeros(len(boxes), np.float32)
+    ctx = ctx or sl.Context()
+    position, size, coverage = (ctx.empty((len(boxes), *row), np.float32) for row in ((3,), (2,), ()))
+    z = np.full((len(boxes), 1), np.nan)
+    coverage.fill(0)
     for row, (left, top, right, bottom) in enumerate(areas.tolist()):
         patch = image.data[top:bottom, left:right]
         valid = patch[(patch > 0) & np.isfinite(patch)]
@@ -104,7 +108,7 @@ def boxes_to_3d(
 
     steps = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])[:, None]
     middle, left, right, top, bottom = _rays(optics, centres + steps * halves) * z
-    size = np.stack([right[:, 0] - left[:, 0], bottom[:, 1] - top[:, 1]], 1)
-    placed = {"position": np.hstack([middle, z]).astype(np.float32), "size": size.astype(np.float32)}
-    fields = {**found.fields, **placed, "coverage": coverage}
+    position[:, :2], position[:, 2:] = middle, z
+    size[:, 0], size[:, 1] = right[:, 0] - left[:, 0], bottom[:, 1] - top[:, 1]
+    fields = {**found.fields, "position": position, "size": size, "coverage": coverage}
     return sl.Detections(found.boxes, scores=found.scores, classes=found.classes, fields=fields)

@@ -9,6 +9,7 @@ import numpy as np
 import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.vision.boxes import Fraction
+from sensorline.nodes.vision.selection import select
 
 # The filter's noises are in units of the box's own size, so one 2×2 covariance serves all four coordinates.
 _MEASURED = 0.05**2  # the variance of a detector's edges
@@ -104,14 +105,16 @@ class Track:
         self._tracks = tracks
 
         rows = rows[tracks["hits"][owners[rows]] >= self.min_hits]
-        speeds = tracks["speed"][owners[rows]]
-        fields = {name: column[rows] for name, column in detections.fields.items()}
-        fields |= {
-            "id": tracks["id"][owners[rows]],
-            "velocity": ((speeds[:, :2] + speeds[:, 2:]) / 2).astype(np.float32),
-        }
+        ctx = ctx or sl.Context()
+        velocities = ((tracks["speed"][:, :2] + tracks["speed"][:, 2:]) / 2).astype(np.float32)
+        added = {"id": select(tracks["id"], owners[rows], ctx), "velocity": select(velocities, owners[rows], ctx)}
+
+        def kept(column: sl.Array) -> sl.Array:
+            return column if len(rows) == len(column) else select(column, rows, ctx)
+
+        fields = {name: kept(column) for name, column in detections.fields.items()} | added
         return sl.Detections(
-            detections.boxes[rows], scores=detections.scores[rows], classes=detections.classes[rows], fields=fields
+            kept(detections.boxes), scores=kept(detections.scores), classes=kept(detections.classes), fields=fields
         )
 
     def _pair(self, overlaps: sl.Array, confident: sl.Array, confirmed: sl.Array) -> sl.Array:
