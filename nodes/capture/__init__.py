@@ -1,5 +1,6 @@
 """Sources: files and devices."""
 
+from sensorline.nodes.capture.bags import bag
 from sensorline.nodes.capture.cloud_files import clouds
 from sensorline.nodes.capture.csv_file import csv
 from sensorline.nodes.capture.devices import camera, microphone
@@ -8,4 +9,15 @@ from sensorline.nodes.capture.intrinsics import calibration, load_calibration
 from sensorline.nodes.capture.sound_file import audio
 from sensorline.nodes.capture.video_file import video
 
-__all__ = ["audio", "calibration", "camera", "clouds", "csv", "images", "load_calibration", "microphone", "video"]
+__all__ = [
+    "audio",
+    "bag",
+    "calibration",
+    "camera",
+    "clouds",
+    "csv",
+    "images",
+    "load_calibration",
+    "microphone",
+    "video",
+]

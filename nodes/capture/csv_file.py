@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.capture.cells import MISSING, UNITS, Numbers, TimeUnit, unit_in
+from sensorline.nodes.capture.cells import MISSING, UNITS, Numbers, TimeUnit, is_number, unit_in
 from sensorline.nodes.capture.files import blaming, frame_meta, input_file, positive, tick
 from sensorline.nodes.capture.table import Row, Table, simplified
 
@@ -47,8 +47,12 @@ class _Reader:
         except sl.InputError as error:
             raise sl.InputError(f"{self._file}: {error}") from None
         self._time = table.column("time", time) if time is not None else None if rate else self._find_time()
+        self.warnings: list[str] = []
         if columns is None:
-            self.columns = [i for i in self._all_columns() if i != self._time]
+            every = [i for i in self._all_columns() if i != self._time]
+            self.columns = [i for i in every if not self._is_text(i)]
+            if text := [table.name(i) for i in every if i not in self.columns]:
+                self.warnings.append(f"columns that hold text are left out: {', '.join(text)}. Set columns to choose")
         else:
             self.columns = [table.column("columns", column) for column in columns]
         used = self.columns if self._time is None else [self._time, *self.columns]
@@ -56,8 +60,8 @@ class _Reader:
         self._numbers = Numbers(decimal, table.delimiter)
         for row in table.sample:
             for i in {*used, *table.numeric}:
-                self._numbers.learn(row.cells[i] if i < len(row.cells) else "")
-        self.warnings = self._choose_unit(time_unit)
+                self._numbers.learn(row.cell(i))
+        self.warnings += self._choose_unit(time_unit)
 
     def _all_columns(self) -> Sequence[int]:
         table = self.table
@@ -65,6 +69,11 @@ class _Reader:
             return [i for i, name in enumerate(table.header) if name]
         filled = (i for row in table.sample for i, cell in enumerate(row.cells[: table.width]) if cell)
         return range(max(filled, default=0) + 1)
+
+    def _is_text(self, column: int) -> bool:
+        """A column such as "5 m" is not: it was meant as numbers, so reading it must fail."""
+        cells = [cell for row in self.table.sample if (cell := row.cell(column)).lower() not in MISSING]
+        return bool(cells) and not any(is_number(cell) or re.match(r"\W{0,2}\d", cell) for cell in cells)
 
     def _find_time(self) -> int:
         found = [i for i, name in enumerate(self.table.header) if _TIME.fullmatch(simplified(name))]
@@ -85,11 +94,9 @@ class _Reader:
         self._unit = given or stated or "s"
         if given and stated and given != stated:
             return [f"time_unit is {given}, and the column '{name}' says {stated}"]
-        times = (row.cells[self._time] for row in self.table.sample if self._time < len(row.cells))
+        times = (row.cell(self._time) for row in self.table.sample)
         if not given and not stated and all(map(str.isdigit, times)):
-            return [
-                f"the column '{name}' has whole numbers and no unit, so they are taken as seconds. Set time_unit"
-            ]
+            return [f"the column '{name}' has whole numbers and no unit, so they are taken as seconds. Set time_unit"]
         return []
 
     def read(self, row: Row, index: int) -> tuple[int, list[float]]:
@@ -159,7 +166,7 @@ def csv(
 
     Args:
         path: A text table: CSV, TSV, or columns set apart by spaces.
-        columns: Names, or positions from 0, in the order wanted. Unset, every column but the time.
+        columns: Names, or positions from 0, in the order wanted. Unset, every column of numbers but the time.
         time: The column that holds a number or an ISO 8601 date. Unset, the one called time, timestamp, stamp or t.
         time_unit: The unit of a numeric time. Unset, the one in the column's name, as in `t (ms)`, or else seconds.
         rate: Rows per second, for a table without times. The first is stamped 0.

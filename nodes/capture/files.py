@@ -69,6 +69,8 @@ def list_files(path: str | Path, suffixes: Collection[str]) -> list[Path]:
     where = local(path)
     if os.path.isdir(where):
         root, pattern = where, "*"
+    elif os.path.isfile(where):
+        return [where]
     elif os.path.exists(where) or not re.search(r"[*?[]", str(where)):
         return [input_file(where)]
     else:  # folders that exist are taken literally, since their names may hold brackets

@@ -46,6 +46,7 @@ def _key(text: object) -> str:
 def _document(text: str) -> dict[str, Any]:
     from ruamel.yaml import YAML
 
+    remedy = "Indent with spaces, not tabs" if re.search(r"(?m)^ *\t", text) else "Mend the file"
     # OpenCV's "%YAML:1.0" is no valid directive, and neither tabs nor no-break spaces may indent.
     text = re.sub(r"(?m)^%YAML.*", "", text).replace("\t", "    ").replace("\xa0", " ")
     try:
@@ -54,7 +55,7 @@ def _document(text: str) -> dict[str, Any]:
     except Exception as error:  # the parser also fails with RecursionError, TypeError and others
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         where = f"line {mark.line + 1} is" if mark else "this is"
-        raise sl.InputError(f"{where} not valid YAML ({str(problem or error)[:200]}). Mend the file") from None
+        raise sl.InputError(f"{where} not valid YAML ({str(problem or error)[:200]}). {remedy}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise sl.InputError("this is not one YAML mapping. Give one camera's ROS, OpenCV or Kalibr calibration")
     found = {_key(name): value for name, value in documents[0].items()}

@@ -60,10 +60,27 @@ def first_stamp(metadata: Mapping[str, str]) -> int:
     return int(found[1]) if found else 0
 
 
+def _matroska_size(container: Any) -> int:
+    """The size that the file's Segment claims, or 0 for a recording that never noted it."""
+    with open(container.name.removeprefix("file:"), "rb") as file:
+        head = file.read(256)
+    at = head.find(b"\x18\x53\x80\x67") + 4
+    if not 4 <= at < len(head):
+        return 0
+    width = 9 - head[at].bit_length()
+    unknown: int = 2 ** (7 * width) - 1
+    length = int.from_bytes(head[at : at + width]) & unknown
+    return 0 if length == unknown else at + width + length
+
+
 def missing_bytes(stream: Any) -> int:
-    """How far beyond the end of the file its index points."""
-    index = stream.index_entries
-    return max(0, index[-1].pos + index[-1].size - stream.container.size) if len(index) else 0
+    """How far beyond the end of the file its header or index points."""
+    container, index = stream.container, stream.index_entries
+    if container.format.name.startswith("matroska"):
+        claimed = _matroska_size(container)
+    else:
+        claimed = index[-1].pos + index[-1].size if len(index) else 0
+    return max(0, claimed - int(container.size))
 
 
 def packets(stream: Any) -> Iterator[Any]:
@@ -81,30 +98,13 @@ def packets(stream: Any) -> Iterator[Any]:
             yield packet
     if short := missing_bytes(stream):
         raise EOFError(f"its last {short:,} bytes are missing")
-    name = container.format.name
-    end = max((ticks * container.streams[index].time_base for index, ticks in ends.items()), default=0)
+    name, promised = container.format.name, Fraction(0)
     if name == "avi" and stream.type == "video":  # an empty chunk counts as a frame, so compare times
-        promised, slack = stream.frames * stream.time_base, Fraction(0)
-    elif name.startswith(("matroska", "flv")) and container.duration:
-        if name != "flv" and _matroska_is_whole(container):
-            return
-        promised, slack = Fraction(container.duration, 10**6), _SLACK if name == "flv" else Fraction(0)
-    else:
-        if name.startswith("mov") and stream.type == "video" and count < len(stream.index_entries):
-            raise EOFError(f"only {count} of its {len(stream.index_entries)} frames can be found")
-        return
-    if end + slack < promised:
-        raise EOFError(f"it should last {float(promised):.2f} s, and ends at {float(end):.2f} s")
-
-
-def _matroska_is_whole(container: Any) -> bool:
-    """Whether the file is as long as its Segment says. Its stated duration alone is too loose to go by."""
-    with open(container.name.removeprefix("file:"), "rb") as file:
-        head = file.read(256)
-    at = head.find(b"\x18\x53\x80\x67") + 4
-    if at < 4 or at >= len(head):
-        return False
-    width = 9 - head[at].bit_length()
-    unknown = 2 ** (7 * width) - 1
-    length = int.from_bytes(head[at : at + width]) & unknown
-    return bool(length == unknown or at + width + length <= container.size)
+        promised = stream.frames * stream.time_base
+    elif name == "flv" and container.duration:
+        promised = Fraction(container.duration, 10**6) - _SLACK
+    elif name.startswith("mov") and stream.type == "video" and count < len(stream.index_entries):
+        raise EOFError(f"only {count} of its {len(stream.index_entries)} frames can be found")
+    end = max((ticks * container.streams[index].time_base for index, ticks in ends.items()), default=0)
+    if end < promised:
+        raise EOFError(f"it ends at {float(end):.2f} s, before its header says it should")

@@ -16,7 +16,7 @@ from sensorline.nodes.capture.records import (
     whole,
 )
 
-TYPES = {
+_TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
     **{"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"},
     **{f"{kind}{8 * size}": f"{kind[0]}{size}" for kind in ("int", "uint") for size in (1, 2, 4, 8)},
@@ -47,8 +47,8 @@ def _header(raw: bytes) -> tuple[str, list[_Element], int]:
                 elements.append(_Element(name, whole(count, f"number of {name[:40]} elements")))
             case ["property", "list", _, _, _] if elements:
                 elements[-1].lists = True
-            case ["property", kind, _, *_] if elements and kind in TYPES:
-                elements[-1].fields.append(Field(" ".join(words[2:]), np.dtype(_ORDERS[encoding] + TYPES[kind])))
+            case ["property", kind, _, *_] if elements and kind in _TYPES:
+                elements[-1].fields.append(Field(" ".join(words[2:]), np.dtype(_ORDERS[encoding] + _TYPES[kind])))
             case ["end_header"]:
                 return encoding, elements, end
             case _:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sensorline as sl
-from sensorline.nodes.capture.cells import UNITS, Numbers, date_stamp, epoch_unit, exact_stamp, unit_in
+from sensorline.nodes.capture.cells import UNITS, Numbers, date_stamp, epoch_unit, exact_stamp, is_number, unit_in
 from sensorline.nodes.capture.files import input_file, list_files, local, positive, tick
 from sensorline.nodes.capture.table import Table
 
@@ -93,11 +93,12 @@ def _indexed(index: Path, suffixes: Collection[str], unit: str | None) -> list[t
         raise sl.InputError(f"{index} has several columns of numbers. Call the one with the times 'timestamp'")
     column = (timed or table.numeric)[0]
     numbers = Numbers(None, table.delimiter)
-    times = [row.cells[column] if column < len(row.cells) else "" for row in rows]
+    times = [row.cell(column) for row in rows]
     for text in times:
         numbers.learn(text)
     unit = unit or unit_in(table.unit_text(column))
-    if unit is None and all(map(str.isdigit, times)) and (unit := epoch_unit(times[0])) is None:
+    whole = [text for text in times if is_number(text)]
+    if unit is None and whole and all(map(str.isdigit, whole)) and (unit := epoch_unit(whole[0])) is None:
         raise sl.SettingError("time_unit", f"the times in {index} are whole numbers with no unit", "Give their unit")
     bare = all(sum(map(bool, row.cells)) == 1 for row in rows)
     beside = _beside(index, suffixes, len(rows)) if bare else []

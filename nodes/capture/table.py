@@ -16,7 +16,8 @@ from sensorline.nodes.capture.files import text_encoding
 MAX_LINE = 2**20  # characters
 _SAMPLE_LINES, _SAMPLE_CELLS, _SAMPLE_SIZE = 300, 20_000, 2**22
 _DELIMITERS = "\t;,| "  # a tie goes to the earlier
-_UNIT = re.compile(r"[(\[].*[)\]]|[mnuµμ]?s|sec|seconds", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|#+[,;\t])")  # but not a spreadsheet's error value
+_UNIT = re.compile(r"[(\[].*[)\]]|[mnuµμ]?s|sec|seconds|-+", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -25,6 +26,16 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
     comment: bool
+
+    def cell(self, column: int) -> str:
+        """Empty beyond the end of the row."""
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def _suffix(cell: str) -> str:
+    """The extension, if the cell is a file's name."""
+    found = re.search(r"\.[a-z]{3,4}$", cell[-5:].lower())
+    return found[0] if found else ""
 
 
 def simplified(name: str) -> str:
@@ -51,7 +62,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
     def prepared() -> Iterator[str]:
         for line in lines:
-            comment.append(line.lstrip().startswith("#") and not line.lstrip().upper().startswith("#N/A"))
+            comment.append(bool(_COMMENT.match(line)))
             if len(comment) == 1 and comment[0]:  # a comment may leave a quote open
                 line = line.lstrip().lstrip("# ").replace('"', "")
             yield re.sub(r"[ \t]+", " ", line.strip()) if delimiter == " " else line
@@ -75,20 +86,25 @@ def _swallows_rows(cell: str, delimiter: str) -> bool:
 
 
 def _delimiter(lines: Sequence[str]) -> str:
-    """The one that turns the largest share of the last lines' cells into numbers."""
+    """The one that leaves the most of the last lines' digits in numbers."""
     if stated := re.fullmatch(r'"?sep=([\t;,| ])"?\s*', lines[0]):
         return stated[1]
     tail = [line[:4096] for line in lines if line.strip() and not line.startswith("#")][-40:]
+    above = [line for line in lines[:40] if line.strip() and not re.match(r"\W*\d", line)][-1:]
 
-    def score(delimiter: str) -> float:
+    def score(delimiter: str) -> int:
         rows = []
         for line in tail:
             rows += [row.cells for row in _split([line], delimiter) if any(map(is_number, row.cells))]
         if 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
             return 0
-        filled = [[cell for cell in cells if cell] for cells in rows]
-        return sum(sum(map(is_number, cells)) / len(cells) for cells in filled)
+        digits = sum(sum(map(str.isdigit, cell)) for cells in rows for cell in cells if is_number(cell))
+        # Spaces turn up anywhere, and would read "0,1 m" as a tenth. A mark that the header shares outranks them.
+        agreed = delimiter != " " and [line.count(delimiter) + 1 for line in above] == [len(rows[-1])]
+        return digits + agreed * _SAMPLE_SIZE
 
+    if tail and "," not in tail[-1] and ":" in tail[-1] and is_number(tail[-1].strip()):  # a date and its time
+        return "\t"
     scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS}
     # With one column, only a delimiter that does not occur keeps each line whole.
     return max(scores, key=scores.__getitem__) if any(scores.values()) else "\t"
@@ -150,52 +166,59 @@ class Table:
         if not self.numeric:
             raise sl.InputError("it has no column of numbers. Check the path, or set 'delimiter'")
 
+    def _keyed(self, row: Row) -> bool:
+        return not row.comment and is_number(row.cell(self.numeric[0]))
+
+    def _clean(self, row: Row) -> bool:
+        """A title such as "2024,,," is not, so the search for the header goes on past it."""
+        cells = [row.cell(i) for i in self.numeric]
+        sound = all(is_number(cell) or cell.lower() in MISSING for cell in cells)
+        return self._keyed(row) and sound and sum(map(bool, row.cells)) >= min(2, self.width, len(self.numeric))
+
+    def _like_data(self, row: Row) -> bool:
+        """Also true of a row with a bad first cell, which must never pass for a title or a header."""
+        if row.comment or self._keyed(row):
+            return not row.comment
+        others = [cell for i in self.numeric[1:] if is_number(cell := row.cell(i))]
+        first = row.cell(self.numeric[0])
+        counted = len(others) > 1 and others in ([str(i + n) for i in range(len(others))] for n in (0, 1))
+        if counted and first[:1].isalpha() and first.lower() not in MISSING:  # t, 0, 1, 2
+            return False
+        if self._suffixes.intersection(_suffix(cell) for cell in row.cells):
+            return True
+        return bool(others) and 2 * len(others) >= len(self.numeric) - 1
+
+    def _could_name(self, row: Row) -> bool:
+        if self._like_data(row) or (row.comment and len(row.cells) != self.width):
+            return False
+        named = sum(bool(row.cell(i)) for i in self.numeric)
+        return named >= max(min(2, len(self.numeric)), len(self.numeric) - 1)
+
     def _find_header(self, rows: list[Row], names: Sequence[str]) -> None:
-        key = self.numeric[0]
-
-        def keyed(row: Row) -> bool:
-            return not row.comment and key < len(row.cells) and is_number(row.cells[key])
-
-        def clean(row: Row) -> bool:
-            cells = [row.cells[i] if i < len(row.cells) else "?" for i in self.numeric]
-            return keyed(row) and all(is_number(cell) or cell.lower() in MISSING for cell in cells)
-
-        def could_name(row: Row) -> bool:
-            named = sum(bool(row.cells[i]) for i in self.numeric if i < len(row.cells))
-            if keyed(row) or (row.comment and len(row.cells) != self.width):
-                return False
-            if key < len(row.cells) and row.cells[key].lower() in MISSING and any(map(is_number, row.cells)):
-                return False
-            return named >= max(min(2, len(self.numeric)), len(self.numeric) - 1)
-
-        # A title such as "2024,,," is followed by the header, so it does not end the search.
-        solid = (
-            i for i, row in enumerate(rows) if clean(row) and (len(self.numeric) < 2 or sum(map(bool, row.cells)) > 1)
-        )
-        top = rows[: next(solid, len(rows))]
-        candidates = [row for row in top if could_name(row)]
-        named = [row for row in rows[: len(top) + 1] if names and all(matches(name, row.cells) for name in names)]
-        if len(candidates) > 1 and _UNIT.fullmatch(candidates[-1].cells[key]):
-            self.units = candidates.pop().cells
-        else:
-            self.units = []
-        candidates = [row for row in candidates if not row.comment] or candidates
-        header = next(reversed(named or candidates), None)
+        end = next((i for i, row in enumerate(rows) if self._clean(row)), len(rows))
+        top = rows[:end]
+        self._suffixes = {_suffix(cell) for row in rows[end : end + 1] for cell in row.cells} - {""}
+        candidates = [row for row in top if self._could_name(row)]
+        has_units = len(candidates) > 1 and _UNIT.fullmatch(candidates[-1].cell(self.numeric[0]))
+        self._units = candidates.pop().cells if has_units else []
+        named = [row for row in rows[: end + 1] if names and all(matches(name, row.cells) for name in names)]
+        full = [row for row in candidates if not row.comment and len(row.cells) >= self.width]
+        header = next(reversed(named or full or candidates), None)
         self.header = header.cells if header else []
         below = [row for row in rows if not row.comment and (header is None or row.line > header.line)]
-        if header is None:
-            below = [row for row in below if len(row.cells) > key and (keyed(row) or len(row.cells) == self.width)]
-            if top and len(top[-1].cells) == 1 < self.width == 2 and self.delimiter == "," and not top[-1].comment:
-                raise sl.InputError(
-                    f"line {top[-1].line} has one name for two columns. Name both, or if there is one column with "
-                    "decimal commas, set 'delimiter' to ';'"
-                )
-        first = next((row for row in below if any(map(is_number, row.cells))), None)
-        if first is None:
+        # Below a header, any row with a number is data, sound or not. Without one, it may be a title.
+        starts = (row.line for row in below if self._like_data(row) or (header and any(map(is_number, row.cells))))
+        self._start = next(starts, 0)
+        if not self._start:
             raise sl.InputError("it has no row of numbers below its header. Check that the recording holds data")
-        self._start = first.line
+        above = [row for row in below if row.line < self._start]
         if header:
             self.width = max(i + 1 for i, name in enumerate(self.header) if name)
+        elif above and self.delimiter == "," and 1 < self.width <= 2 * len(above[-1].cells) < 2 * self.width:
+            raise sl.InputError(
+                f"line {above[-1].line} has too few names for {self.width} columns. Name them all, or if the numbers "
+                "have decimal commas, save the file with semicolons and set 'delimiter' to ';'"
+            )
 
     def _is_data(self, row: Row) -> bool:
         return row.line >= self._start and not row.comment and row.cells != self.header
@@ -226,4 +249,4 @@ class Table:
 
     def unit_text(self, column: int) -> str:
         """A column's name, and its cell in a row of units."""
-        return " ".join([self.name(column), *self.units[column : column + 1]])
+        return " ".join([self.name(column), *self._units[column : column + 1]])

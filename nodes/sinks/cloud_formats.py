@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.capture.ply import TYPES
 
-_PLY_NAMES = {code: name for name, code in reversed(TYPES.items())}  # the oldest names, which every reader knows
+_PLY_NAMES = {
+    **{"i1": "char", "i2": "short", "i4": "int", "f4": "float", "f8": "double"},
+    **{"u1": "uchar", "u2": "ushort", "u4": "uint"},
+}
 
 
 def _columns(cloud: sl.PointCloud) -> Iterator[tuple[str, sl.Array]]:

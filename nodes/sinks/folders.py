@@ -9,11 +9,13 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
+from sensorline.kernel import warm_reachable
 from sensorline.nodes.sinks.cloud_formats import encode_pcd, encode_ply
 from sensorline.nodes.sinks.output import check_output, write_whole
 from sensorline.nodes.vision.color import to_rgb
 
 _IMAGES = ("png", "jpg", "tiff", "webp")
+_YUV = ("yu", "nv", "uy")
 _CLOUDS = {"pcd": encode_pcd, "ply": encode_ply}
 
 
@@ -62,7 +64,7 @@ def _image_ports(path: str | Path, format: str, quality: int, upstream: Mapping[
 
 def _pixels(image: sl.Image) -> sl.Array:
     """Grey, RGB or RGBA. A Bayer mosaic stays as it is."""
-    if image.encoding.startswith(("yu", "nv", "uy")):
+    if image.encoding.startswith(_YUV):
         return to_rgb(image)
     data = image.data
     if image.encoding.startswith("bgr"):
@@ -80,7 +82,13 @@ def _deep_png(data: sl.Array) -> bytes:
     return b"".join(map(bytes, encoder.encode(frame) + encoder.encode(None)))
 
 
-@sl.declare(ports=_image_ports)
+def _warm_images(upstream: Mapping[str, sl.Port]) -> None:
+    """Only YUV needs a kernel, and so is worth loading Numba for."""
+    if upstream.get("image", sl.Port()).facts.get("encoding", "").startswith(_YUV):
+        warm_reachable(to_rgb)
+
+
+@sl.declare(ports=_image_ports, warm=_warm_images)
 def write_images(
     image: sl.Message[sl.Image],
     *,

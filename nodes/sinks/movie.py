@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
+from sensorline.kernel import warm_reachable
 from sensorline.nodes.sinks.output import GrowingFile, check_output
 from sensorline.nodes.vision.color import to_rgb
 
@@ -118,6 +120,11 @@ class WriteVideo:
         if lossless and target.suffix.lower() == ".webm":
             raise sl.SettingError("lossless", "WebM cannot hold lossless H.264", "Write an .mkv or .mp4 file")
         return sl.Ports()
+
+    @staticmethod
+    def warm(upstream: Mapping[str, sl.Port]) -> None:
+        if upstream.get("image", sl.Port()).facts.get("encoding") != "rgb8":  # which needs no kernel, so no Numba
+            warm_reachable(to_rgb)
 
     def __call__(self, image: sl.Message[sl.Image], ctx: sl.Context | None = None) -> None:
         if not image.value.data.size:

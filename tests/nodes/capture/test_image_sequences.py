@@ -1,0 +1,155 @@
+import random
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+import pytest
+
+import sensorline as sl
+from sensorline.nodes.capture import images
+
+RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
+
+
+def make(folder, names):
+    """A one-pixel image per name, whose value is its place in the list."""
+    for value, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        PIL.Image.new("L", (1, 1), value).save(folder / name, "PNG")
+    return folder
+
+
+def read(path, **settings):
+    return [(m.stamp, m.value.data.item()) for m in images(path=path, **settings)]
+
+
+def test_tum_colour_and_depth_equal_opencvs_reading(data):
+    for kind, encoding in (("color", "rgb8"), ("depth", "mono16")):
+        files = sorted((data / "rgbd/tum_fr1" / kind).iterdir())
+        for message, file in zip(images(path=files[0].parent), files, strict=True):
+            expected = cv2.imread(str(file), cv2.IMREAD_UNCHANGED)
+            assert (message.stamp, message.value.encoding) == (int(file.stem.replace(".", "")) * 1000, encoding)
+            assert np.array_equal(message.value.data, expected if kind == "depth" else expected[..., ::-1])
+
+
+def test_pcls_pair_is_told_apart_by_a_glob(data):
+    (message,) = images(path=data / "rgbd/pcl_kinect/*_depth.tiff")
+    assert (message.stamp, message.value.encoding) == (1355494975814212000, "mono16")
+    with pytest.raises(sl.InputError, match="same stamp"):
+        next(images(path=data / "rgbd/pcl_kinect"))
+
+
+def test_counters_go_in_natural_order_and_stray_files_are_ignored(tmp_path):
+    folder = make(tmp_path / "Ü [1]", ["f1.png", "F2.PNG", "f10.png", "._f1.png", "notes.json"])
+    assert read(folder, fps=4) == read(folder / "*", fps=4) == [(0, 0), (250_000_000, 1), (500_000_000, 2)]
+    checked = images.ports(path=folder, fps=None, time_unit=None, encoding=None, speed=None, calibration=None)
+    assert "Set fps" in checked.warnings[0] and checked.outputs["out"].count == 3
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "stamps"),
+    [
+        (["1403636579763555585.png"], {}, [1403636579763555585]),
+        (["n015-2018-07-24__CAM__1532402927612460.jpg"], {}, [1532402927612460000]),
+        (["cam0_1532402927612.png"], {}, [1532402927612000000]),
+        (["left_1532402927_000000123.png"], {}, [1532402927000000123]),
+        (["1.25.png", "1.5.png"], {}, [1_250_000_000, 1_500_000_000]),
+        (["0000000007.png", "0000000008.png"], {}, [0, 33_333_333]),
+        (["t_40.png", "t_100.png"], {"time_unit": "ms"}, [40_000_000, 100_000_000]),
+        (["1532402927.png"], {"fps": 1}, [0]),
+    ],
+)
+def test_stamps_from_names(tmp_path, names, settings, stamps):
+    assert read(make(tmp_path, names), **settings) == list(zip(stamps, range(2), strict=False))
+
+
+def test_euroc_and_kitti_folders(tmp_path):
+    euroc, kitti = (make(tmp_path / name, ["data/a.png", "data/b.png"]) for name in ("cam0", "image_02"))
+    (euroc / "data.csv").write_text("#timestamp [ns],filename\r\n11,b.png\r\n12,a.png\r\n")
+    (kitti / "timestamps.txt").write_text("2011-09-26 13:02:25.964389445\n2011-09-26 13:02:26.074377632\n")
+    assert read(euroc) == read(euroc / "data.csv") == [(11, 1), (12, 0)]
+    assert read(kitti) == [(1317042145964389445, 0), (1317042146074377632, 1)]
+
+
+def test_random_index_files_read_back_exactly(tmp_path):
+    names = ["rgb/1.5.png", "rgb/é b.png", "rgb/3.PNG"]
+    make(tmp_path, names)
+    for seed in range(80):
+        r = random.Random(seed)
+        delimiter, seconds = r.choice(" \t,;"), r.random() < 0.5
+        mark = r.choice("." if delimiter == "," else ".,")
+        rows = [(stamp, r.randrange(3)) for stamp in sorted(r.sample(range(10**18, 2 * 10**18), r.randint(1, 5)))]
+        lines = r.choice([[], ["# color images", "# timestamp filename"], [f"timestamp{delimiter}filename"]])
+        for stamp, i in rows:
+            time = f"{stamp // 10**9}{mark}{stamp % 10**9:09}" if seconds else stamp
+            lines += [f"{time}{delimiter}{names[i].replace('/', r.choice('/' + chr(92)))}"] + [""] * r.randint(0, 1)
+        (tmp_path / "i.txt").write_bytes(r.choice(["\n", "\r\n"]).join(lines).encode(r.choice(["utf-8-sig", "utf-16"])))
+        assert read(tmp_path / "i.txt") == rows, seed
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        ("1.0 a.png\n2.0 gone.png\n", r"i.txt:2: .*gone.png does not exist"),
+        ("1.0 a.png 1.1 b.png\n", "names 2 files"),
+        ("5 a.png\n6 b.png\n", "whole numbers with no unit"),
+        ("1.0\n2.0\n3.0\n", "has 3 times"),
+        ("#timestamp [ns],filename\n,a.png\n2,b.png\n", "i.txt:2: '' is not a time"),
+        ("a.png\nb.png\n", "no row of numbers"),
+        ("1.0x a.png\n2.0 b.png\n3.0 a.png\n", "i.txt:1: '1.0x' is not a time"),
+    ],
+)
+def test_a_bad_index_names_its_fault(tmp_path, index, message):
+    (make(tmp_path, ["a.png", "b.png"]) / "i.txt").write_text(index)
+    with pytest.raises(sl.InputError, match=message):
+        read(tmp_path / "i.txt")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation(tmp_path, orientation, suffix):
+    picture = PIL.Image.fromarray(RGB)
+    picture.getexif()[0x0112] = orientation
+    picture.save(tmp_path / f"a.{suffix}", exif=picture.getexif(), lossless=True)
+    assert np.array_equal(next(images(path=tmp_path)).value.data, PIL.ImageOps.exif_transpose(picture))
+
+
+def test_each_kind_of_pixel_keeps_its_values(tmp_path):
+    deep = RGB.astype(np.uint16) * 251
+    for name, stored, encoding, expected in (
+        ("a.png", deep, "rgb16", deep[..., ::-1]),
+        ("a.tiff", deep, "rgb16", deep[..., ::-1]),
+        ("a.pgm", deep[..., 0], "mono16", deep[..., 0]),
+        ("b.tiff", RGB[..., 0] / np.float32(7), "32FC1", RGB[..., 0] / np.float32(7)),
+        ("a.bmp", RGB, "rgb8", RGB[..., ::-1]),
+    ):
+        cv2.imwrite(str(tmp_path / name), stored)
+        assert next(images(path=tmp_path / name)).value == sl.Image(expected, encoding=encoding), name
+    (tmp_path / "c.pgm").write_bytes(b"P5 2 1 4095\n\x00\x07\x0f\xff")
+    assert next(images(path=tmp_path / "c.pgm")).value.data.tolist() == [[7, 4095]]
+    assert np.array_equal(next(images(path=tmp_path / "a.bmp", encoding="bgr8")).value.data, RGB)
+    with pytest.raises(sl.SettingError, match="such as depth"):
+        next(images(path=tmp_path / "a.pgm", encoding="rgb8"))
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_damaged_and_oversized_images_are_refused(tmp_path):
+    PIL.Image.fromarray(RGB).save(path := tmp_path / "a.png")
+    whole = path.read_bytes()
+
+    def claiming(side):
+        header = b"IHDR" + struct.pack(">II", side, side) + whole[24:29]
+        return whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]
+
+    for content, message in (
+        (whole[:100], "truncated"),
+        (b"text", "no PNG"),
+        (claiming(12_000), "limit of 134,217,728 pixels"),
+        (claiming(2**30), "limit of"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(sl.InputError, match=message):
+            next(images(path=path))
