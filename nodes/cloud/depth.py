@@ -2,46 +2,51 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.cloud import lens, settings
-from sensorline.nodes.cloud.points import take
+from sensorline.nodes.cloud.points import scratch, take
 
-_METRES_PER_UNIT = {"uint16": 0.001, "float32": 1.0, "float64": 1.0}
+_METRES_PER_UNIT: dict[type, float] = {np.uint16: 0.001, np.float32: 1.0, np.float64: 1.0}
 _RGB = {"rgb8": slice(0, 3), "rgba8": slice(0, 3), "bgr8": slice(2, None, -1), "bgra8": slice(2, None, -1)}
-_FARTHEST = 1e30  # metres: beyond it, x and y could overflow float32
+_LARGEST = 1e30  # beyond it, x and y could overflow float32
 
 
 @kernel
-def _lift(row: sl.Array, scale: float, across: sl.Array, down: float, out: sl.Array) -> None:
+def _lift(row: sl.Array, units: np.float32, across: sl.Array, down: np.float32, out: sl.Array) -> None:
+    """Divides by the units per metre, because 1000 is exact in float32 and 0.001 is not."""
     for u in range(len(row)):
-        z = row[u] * scale
+        z = np.float32(row[u]) / units
         out[3 * u], out[3 * u + 1], out[3 * u + 2] = across[u] * z, down * z, z
 
 
 @kernel
-def _run(flags: sl.Array, words: sl.Array, at: np.uint64, flag: int) -> np.uint64:
-    """The end of the run of equal flags that starts at `at`. `words` are the same flags, eight at a time."""
-    one, eight = np.uint64(1), np.uint64(8)
+def _run(flags: sl.Array, words: sl.Array, start: int, flag: int) -> Any:
+    """The end of the run of equal flags that begins at `start`. `words` are the same flags, eight at a time."""
+    at, one, eight = np.uint64(start), np.uint64(1), np.uint64(8)
     while flags[at] == flag:
         at += one
         if at % eight == 0:
             while words[at // eight] == np.uint64(flag) * np.uint64(0x0101010101010101):
                 at += eight
-    return at
+    return np.int64(at)
 
 
-@kernel(*(f"const {kind}[:, ::1], f8, f8, f8, UniTuple(f8, 4), f4[::1], i4[::1]" for kind in ("u2", "f4", "f8")))
+@kernel(*(f"const {k}[:, ::1], f8, {k}, {k}, UniTuple(f8, 4), f4[::1], i4[::1]" for k in ("u2", "f4", "f8")))
 def _unproject(
     depth: sl.Array, scale: float, near: float, far: float, pinhole: tuple[float, ...], out: sl.Array, pixels: sl.Array
 ) -> int:
-    """Works on runs of valid pixels, whose loops vectorise. `pixels` is empty, or has room for every pixel."""
+    """Works on runs of valid pixels, whose loops vectorise.
+
+    `near` and `far` are in the image's units. `pixels` is empty, or has room for every pixel.
+    """
     fx, fy, cx, cy = pinhole
     height, width = depth.shape
-    across = np.empty(width)
+    across = np.empty(width, np.float32)
     for u in range(width):
         across[u] = (u - cx) / fx
     words = np.empty(width // 8 + 1, np.uint64)
@@ -51,30 +56,37 @@ def _unproject(
     for v in range(height):
         row = depth[v]
         for u in range(width):
-            flags[u] = (row[u] * scale >= near) & (row[u] * scale <= far)
-        start = np.int64(_run(flags, words, np.uint64(0), 0))
+            flags[u] = (row[u] >= near) & (row[u] <= far)
+        start = _run(flags, words, 0, 0)
         while start < width:
-            stop = np.int64(_run(flags, words, np.uint64(start), 1))
-            _lift(row[start:stop], scale, across[start:stop], (v - cy) / fy, out[3 * count :])
+            stop = _run(flags, words, start, 1)
+            _lift(
+                row[start:stop], np.float32(1 / scale), across[start:stop], np.float32((v - cy) / fy), out[3 * count :]
+            )
             if len(pixels):
                 for u in range(start, stop):
                     pixels[count + u - start] = v * width + u
             count += stop - start
-            start = np.int64(_run(flags, words, np.uint64(stop), 0))
+            start = _run(flags, words, stop, 0)
     return count
 
 
-def _limits(min_depth: float, max_depth: float) -> tuple[float, float]:
+def _limits(min_depth: float, max_depth: float, scale: float = 1.0, integers: bool = False) -> tuple[float, float]:
+    """The lowest and highest valid values of a pixel."""
     near, far = settings.numbers("max_depth", (min_depth, max_depth), 2, infinite=True)
     if not 0 <= near < far:
         raise sl.SettingError("min_depth", f"must be from 0 up to max_depth ({far}), not {near}")
-    # The slack keeps a depth that equals a limit, such as 700 × 0.001 against 0.7, whichever way it was rounded.
-    return max(near * (1 - 1e-12), 1e-30), min(far * (1 + 1e-12), _FARTHEST)
+    near, far = min(near / scale, _LARGEST), min(min(far, _LARGEST) / scale, _LARGEST)
+    if not integers:
+        return max(near, 1 / _LARGEST), far
+    # The slack keeps a depth that equals a limit, such as 700 against 0.7 / 0.001, whichever way that was rounded.
+    near, far = max(math.ceil(near - 1e-6), 1), min(math.floor(far + 1e-6), 0xFFFF)
+    return (near, far) if near <= far else (1, 0)
 
 
 def _check_encoding(encoding: str) -> None:
     dtype, channels = sl.Image.layout(encoding)
-    if channels != 1 or dtype.name not in _METRES_PER_UNIT or encoding.startswith("bayer"):
+    if channels != 1 or dtype.type not in _METRES_PER_UNIT or encoding.startswith("bayer"):
         raise sl.InputError(f"a depth image must be 16UC1, mono16, 32FC1 or 64FC1, not {encoding}")
 
 
@@ -106,12 +118,13 @@ def _ports(
     _limits(min_depth, max_depth)
     if "depth" in upstream and "encoding" in upstream["depth"].facts:
         _check_encoding(upstream["depth"].facts["encoding"])
-    return sl.Ports()
+    sides = settings.needed_once_wired(upstream, color=sl.Image, camera=sl.CameraInfo)
+    return sl.Ports(inputs={"depth": sl.Message[sl.Image], **sides})
 
 
 @sl.declare(ports=_ports)
 def depth_to_cloud(
-    depth: sl.Image,
+    depth: sl.Image | sl.Message[sl.Image],
     color: sl.Image | None = None,
     camera: sl.CameraInfo | None = None,
     *,
@@ -124,13 +137,14 @@ def depth_to_cloud(
     """Turns each valid pixel of a depth image into a point.
 
     The points are in the camera's optical frame: x right, y down, z forward. A pixel is valid if its depth is finite
-    and positive. A calibrated camera's distortion is undone.
+    and positive. A calibrated camera's distortion is undone. An image is skipped if a wired input has no match.
 
     Args:
         depth: Distances along z, as 16UC1, mono16, 32FC1 or 64FC1.
         color: An 8-bit colour image with the same pixels as `depth`.
         camera: The calibration, where it comes on a stream of its own rather than with the image.
-        depth_scale: Metres per unit. By default, 16-bit images are in millimetres and floating-point ones in metres.
+        depth_scale: Metres per unit. By default it is `meta["depth_scale"]`; failing that, 16-bit images are in
+            millimetres and floating-point ones in metres.
         intrinsics: [fx, fy, cx, cy] in pixels. It is needed unless there is a calibration, and overrides one.
         min_depth: Nearer pixels are left out, in metres.
         max_depth: Farther pixels are left out, in metres.
@@ -139,19 +153,22 @@ def depth_to_cloud(
         The points, row by row. With `color`, the field `rgb` is uint8 [N, 3].
     """
     ctx = ctx or sl.Context()
+    depth, meta = (depth.value, depth.meta) if isinstance(depth, sl.Message) else (depth, {})
     if not isinstance(depth, sl.Image):
         raise sl.InputError(f"depth must be an sl.Image, not {type(depth).__name__}. Use sl.Image(a, encoding='16UC1')")
     _check_encoding(depth.encoding)
     size = width, height = depth.size
     data = depth.data.reshape(height, width)
-    scale = _METRES_PER_UNIT[data.dtype.name] if depth_scale is None else settings.positive("depth_scale", depth_scale)
+    usual = meta.get("depth_scale", _METRES_PER_UNIT[data.dtype.type])
+    scale = settings.positive("depth_scale", usual if depth_scale is None else depth_scale)
+    limits = _limits(min_depth, max_depth, scale, data.dtype.kind == "u")
     optics = lens.choose(intrinsics, camera or depth.camera, size)
     if not (data.flags.c_contiguous and data.flags.aligned):
         data = data.copy()
         ctx.count("bytes_copied", data.nbytes)
     xyz = ctx.empty((data.size, 3), np.float32)  # room for every pixel saves a pass to count them
-    pixels = np.empty(data.size if color or optics.distorts else 0, np.int32)
-    count = _unproject(data, scale, *_limits(min_depth, max_depth), optics.pinhole, xyz.reshape(-1), pixels)
+    pixels = scratch("pixels", data.size if color or optics.distorts else 0, np.int32)
+    count = _unproject(data, scale, *limits, optics.pinhole, xyz.reshape(-1), pixels)
     xyz, pixels = xyz[:count], pixels[:count]
     if optics.distorts:
         np.multiply(lens.rays(optics, size).reshape(-1, 2).take(pixels, axis=0), xyz[:, 2:], out=xyz[:, :2])

@@ -63,8 +63,7 @@ def _turn_normals(fields: Mapping[str, sl.Array], rotation: sl.Array, ctx: sl.Co
 
 def _ports(translation: settings.Vector, rotation: settings.Quaternion, upstream: Mapping[str, sl.Port]) -> sl.Ports:
     settings.placement(translation, rotation)
-    # A pose is optional to wire, but once wired a cloud must not pass without it, still in its old frame.
-    inputs = {"cloud": sl.Message[sl.PointCloud], "pose": sl.Port(sl.Pose, optional="pose" not in upstream)}
+    inputs = {"cloud": sl.Message[sl.PointCloud], **settings.needed_once_wired(upstream, pose=sl.Pose)}
     return sl.Ports(inputs=inputs, outputs={"out": sl.PointCloud})
 
 
@@ -100,6 +99,5 @@ def transform(
     out = ctx.empty(xyz.shape, np.float32)
     _move(xyz, rows_of(matrix), out)
     moved = sl.PointCloud(out, fields=_turn_normals(message.value.fields, matrix[:3, :3], ctx))
-    if isinstance(cloud, sl.Message):
-        return sl.Message(moved, cloud.stamp, {**cloud.meta, "frame": parent if frame is None else frame})
-    return moved
+    result: Any = sl.Message(moved, message.stamp, {**message.meta, "frame": parent if frame is None else frame})
+    return result if message is cloud else result.value  # type: ignore[no-any-return]

@@ -32,7 +32,7 @@ def _score(planes: sl.Array, judges: sl.Array, distance: float, scores: sl.Array
         score = 0
         for i in range(judges.shape[1]):
             height = a * judges[0, i] + b * judges[1, i] + c * judges[2, i] + d
-            score += np.int64(abs(height) <= distance) - np.int64(height < -2 * distance)
+            score += (abs(height) <= distance) - (height < -2 * distance)
         scores[k] = score
 
 
@@ -88,7 +88,7 @@ def _check(distance: float, up: settings.Vector, max_tilt: float, iterations: in
     direction = settings.numbers("up", up, 3)
     if not any(direction):
         raise sl.SettingError("up", "has no direction", "For a LiDAR it is [0, 0, 1], for a camera [0, -1, 0].")
-    return np.array(direction) / math.hypot(*direction)
+    return np.array([part / math.hypot(*direction) for part in direction])
 
 
 def _ports(distance: float, up: settings.Vector, max_tilt: float, iterations: int, seed: int) -> sl.Ports:

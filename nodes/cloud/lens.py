@@ -31,16 +31,15 @@ class Lens(NamedTuple):
 def choose(
     intrinsics: settings.Intrinsics | None, camera: sl.CameraInfo | None, size: tuple[int, int] | None = None
 ) -> Lens:
-    """The lens that the setting describes or, without it, the camera's, which must be calibrated at `size`."""
+    """The lens that the setting describes or, without it, the camera's, scaled to an image of `size`."""
     if intrinsics is not None:
         return Lens(settings.pinhole(intrinsics))
     if camera is None:
         raise sl.SettingError("intrinsics", "the image carries none", "Set it to [fx, fy, cx, cy], or wire `camera`.")
     if size and camera.size != size:
-        raise sl.InputError(
-            f"the camera is calibrated at {list(camera.size)}, but the image is {list(size)}. "
-            "Set `intrinsics` to [fx, fy, cx, cy] for this size"
-        )
+        from sensorline.nodes.vision.intrinsics import fitted
+
+        camera = fitted(camera, size)
     (fx, skew, cx), (_, fy, cy), _ = camera.K.tolist()
     bend, model = camera.D.tolist(), camera.model.lower()
     if not (fx and fy and math.isfinite(fx + fy + cx + cy + sum(bend))) or skew:

@@ -1,11 +1,29 @@
 """Reading a cloud's arrays for a kernel, and picking points along with their fields."""
 
+import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 import sensorline as sl
 from sensorline.kernel import kernel
+
+_workspace = threading.local()
+_KEPT = 2**25  # bytes: a larger working array is not worth holding on to
+
+
+def scratch(name: str, length: int, dtype: npt.DTypeLike) -> sl.Array:
+    """A flat working array, valid until this thread asks for that name again. It must never be emitted.
+
+    Fresh pages for every cloud would cost more in page faults than the work done in them.
+    """
+    held: sl.Array | None = getattr(_workspace, name, None)
+    if held is None or len(held) < length:
+        held = np.empty(length + length // 4, dtype)
+        if held.nbytes <= _KEPT:
+            setattr(_workspace, name, held)
+    return held[:length]
 
 
 def coordinates(cloud: sl.PointCloud, ctx: sl.Context, *, packed: bool = False) -> sl.Array:

@@ -65,8 +65,7 @@ def _ports(
     if not {"image", "camera"} & set(upstream) and (intrinsics is None or size is None):
         missing = "size" if intrinsics else "intrinsics"
         raise sl.SettingError(missing, "is needed where neither `camera` nor `image` is wired")
-    sides = {"camera": sl.CameraInfo, "image": sl.Image, "pose": sl.Pose}
-    inputs = {name: sl.Port(kind, optional=name not in upstream) for name, kind in sides.items()}
+    inputs = settings.needed_once_wired(upstream, camera=sl.CameraInfo, image=sl.Image, pose=sl.Pose)
     outputs = {"points": sl.PointCloud, "depth": sl.Port(sl.Image, facts={"encoding": "32FC1"})}
     return sl.Ports(inputs={"cloud": sl.Message[sl.PointCloud], **inputs}, outputs=outputs)
 

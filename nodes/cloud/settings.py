@@ -1,7 +1,7 @@
 """Checks of settings that the nodes share. They run at check time, and again for callers who use no graph."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -56,6 +56,11 @@ def pinhole(intrinsics: Sequence[float]) -> tuple[float, ...]:
     if not found[0] or not found[1]:
         raise sl.SettingError("intrinsics", f"{list(found)} has a focal length of zero", "Give [fx, fy, cx, cy].")
     return found
+
+
+def needed_once_wired(upstream: Mapping[str, sl.Port], **inputs: type) -> dict[str, sl.Port]:
+    """Inputs that may be left unwired, but whose absence from one call would silently change the result."""
+    return {name: sl.Port(kind, optional=name not in upstream) for name, kind in inputs.items()}
 
 
 def placement(translation: Any, rotation: Any, name: str = "rotation") -> sl.Array:

@@ -5,24 +5,33 @@ import numpy as np
 import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.cloud import grid, settings
-from sensorline.nodes.cloud.points import coordinates, take
+from sensorline.nodes.cloud.points import coordinates, scratch, take
 
 _COLOURS = ("rgb", "rgba", "color", "colors")
 
 
-@kernel("const f4[:, ::1], const i4[::1], f4[:, ::1]")
-def _centroids(xyz: sl.Array, cells: sl.Array, out: sl.Array) -> None:
-    sums = np.zeros(4 * (len(out) + 1))
-    flat, means = xyz.reshape(-1), out.reshape(-1)
-    for i in range(len(cells)):
-        at = 4 * np.int64(np.uint32(cells[i]))
-        sums[at] += flat[3 * i]
-        sums[at + 1] += flat[3 * i + 1]
-        sums[at + 2] += flat[3 * i + 2]
-        sums[at + 3] += 1.0
-    for i in range(len(out)):
+@kernel(inline="always")
+def _add(flat: sl.Array, cells: sl.Array, i: int, sums: sl.Array) -> None:
+    at = 4 * np.int64(np.uint32(cells[np.uint32(i)]))
+    for axis in range(3):
+        sums[at + axis] += flat[3 * np.int64(np.uint32(i)) + axis]
+    sums[at + 3] += 1.0
+
+
+@kernel("const f4[::1], const i4[::1], f8[::1], f4[::1]")
+def _centroids(flat: sl.Array, cells: sl.Array, sums: sl.Array, out: sl.Array) -> None:
+    for i in range(len(sums)):
+        sums[i] = 0
+    half = len(cells) // 2
+    for i in range(half):  # neighbours add to the same cell and must wait for each other, so two halves take turns
+        _add(flat, cells, i, sums)
+        _add(flat, cells, half + i, sums)
+    if len(cells) % 2:
+        _add(flat, cells, 2 * half, sums)
+    for i in range(len(out) // 3):
+        share = 1 / sums[4 * i + 7]
         for axis in range(3):
-            means[3 * i + axis] = sums[4 * i + 4 + axis] / sums[4 * i + 7]
+            out[3 * i + axis] = sums[4 * i + 4 + axis] * share
 
 
 @kernel("const f4[:], const i4[::1], f8[::1]", "const f8[:], const i4[::1], f8[::1]")
@@ -99,7 +108,7 @@ def voxel_downsample(cloud: sl.PointCloud, *, size: float, ctx: sl.Context | Non
     cells, keys, _, strays = grid.build(xyz, size)
     count = _place_strays(xyz, size, cells, len(keys) - 1) if strays else len(keys) - 1
     out = ctx.empty((count, 3), np.float32)
-    _centroids(xyz, cells, out)
+    _centroids(xyz.reshape(-1), cells, scratch("sums", 4 * (count + 1), np.float64), out.reshape(-1))
     fields = {}
     if cloud.fields:
         first, counts = np.zeros((2, count + 1), np.int32)

@@ -10,6 +10,8 @@ from sensorline.nodes.signal.inertial import GRAVITY
 
 Quaternion = tuple[float, float, float, float]
 
+_CREDIBLE = 0.05  # radians: a larger disagreement is more likely a sideways acceleration, so it pulls no harder
+
 
 def _turned(q: Quaternion, turn: Sequence[float]) -> Quaternion:
     """`q` followed by a rotation vector in the sensor's own axes."""
@@ -113,6 +115,8 @@ class Orientation:
         self._estimate = _turned(self._estimate, turn)
         if calm:
             error = _tilt_error(self._estimate, force)
+            if self._settled:
+                error = [part * _CREDIBLE / max(math.hypot(*error), _CREDIBLE) for part in error]
             share = -math.expm1(-self._gain * seconds) if self._settled else 1.0
             self._estimate = _turned(self._estimate, [share * part for part in error])
             if self._settled:

@@ -49,11 +49,11 @@ class Clock:
         return broke
 
     def stamp(self, position: int, per: int = 1) -> int:
-        """The stamp of sample `position / per`. Positions must rise, and then so do the stamps."""
+        """The stamp of sample `position / per`, to the nearest nanosecond. Positions must rise, and so do stamps."""
         while len(self._anchors) > 1 and self._anchors[1][0] * per <= position:
             self._anchors.popleft()
         index, start = self._anchors[0]
-        stamp = start + (position - index * per) * 10**9 // (self.rate * per)
+        stamp = start + (2 * 10**9 * (position - index * per) // (self.rate * per) + 1) // 2
         self._last = stamp if self._last is None else max(stamp, self._last + 1)
         return self._last
 
