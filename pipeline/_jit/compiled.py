@@ -23,6 +23,8 @@ from numba.core.dispatcher import OmittedArg
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.core.typeconv import Conversion
+from numba.core.types.containers import BaseTuple
+from numba.core.types.misc import Omitted
 
 from sensorline._jit.references import describe_options, fingerprint
 from sensorline._jit.store import Store
@@ -96,7 +98,7 @@ class Compiled:
                 raise InputError(self._misfit(values, min(costs.values(), key=lambda cost: cost.count(None))))
             chosen = min(fitting, key=fitting.__getitem__)
             # Numba hands a left-out argument over in a wrapper, which only code compiled for that can take.
-            chosen = tuple(g if isinstance(g, types.Omitted) else c for g, c in zip(given, chosen, strict=True))
+            chosen = tuple(g if isinstance(g, Omitted) else c for g, c in zip(given, chosen, strict=True))
         elif types.pyobject in given:
             raise InputError(self._misfit(values, [None if kind == types.pyobject else 0 for kind in given]))
         with global_compiler_lock:
@@ -108,7 +110,7 @@ class Compiled:
 
     def _type_of(self, value: Any) -> Any:
         if isinstance(value, OmittedArg):
-            return types.Omitted(value.value)
+            return Omitted(value.value)
         try:
             return self.call.typeof_pyval(value)
         except (NotImplementedError, numba.core.errors.NumbaError):
@@ -177,8 +179,8 @@ def _cost(actual: Any, wanted: Any) -> int | None:
             and (actual.mutable or not wanted.mutable)
         )
         return 2 * (wanted.layout != actual.layout) + (wanted.mutable != actual.mutable) if fits else None
-    if isinstance(wanted, types.BaseTuple):
-        if not isinstance(actual, types.BaseTuple) or len(actual) != len(wanted):
+    if isinstance(wanted, BaseTuple):
+        if not isinstance(actual, BaseTuple) or len(actual) != len(wanted):
             return None
         costs = list(map(_cost, actual, wanted))
         return None if None in costs else sum(filter(None, costs))
