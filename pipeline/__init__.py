@@ -5,7 +5,16 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from sensorline.data.context import Context
-from sensorline.data.errors import GraphError, InputError, RunError, SensorlineError, SettingError, require, suggest
+from sensorline.data.errors import (
+    GraphError,
+    InputError,
+    RunError,
+    SensorlineError,
+    SettingError,
+    Timeout,
+    require,
+    suggest,
+)
 from sensorline.data.memory import Array
 from sensorline.data.message import Message, Progress
 from sensorline.data.payloads import Audio, CameraInfo, Detections, Image, Imu, LaserScan, PointCloud, Pose
@@ -42,6 +51,7 @@ __all__ = [
     "SensorlineError",
     "SettingError",
     "Tensor",
+    "Timeout",
     "declare",
     "read",
     "replay",

@@ -65,6 +65,10 @@ class RunError(SensorlineError):
         return f"node '{self.node}' failed{when}: {self.cause}" + (f"\n{self.trace.rstrip()}" if self.trace else "")
 
 
+class Timeout(SensorlineError, TimeoutError):
+    """Nothing happened in the time allowed."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The remedy for an unknown name: the closest choice, and the list of them if it is short."""
     names = sorted(choices)

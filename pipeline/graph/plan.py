@@ -12,6 +12,7 @@ Match: TypeAlias = Literal["trigger", "exact", "latest", "nearest", "window", "p
 Placement: TypeAlias = Literal["declared", "single", "per-node"]
 
 INPUTS, OUTPUTS = "inputs", "outputs"
+TAPS = "#taps"  # the target of edges that a recorder or a replay adds, to see a port from the application's process
 APPLICATION = "app"  # the process that started the run. It holds `inputs` and `outputs`, and all nodes under `single`
 
 
@@ -38,13 +39,20 @@ class Restart(Struct, frozen=True, kw_only=True):
     backoff: int = 100_000_000
 
 
+class Restarted(Struct, frozen=True):
+    """A restart to repeat in a replay: after the trigger stamped `after`, each input resumes at its stamp."""
+
+    after: int
+    resume: dict[str, int]
+
+
 class NodePlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One node."""
 
     name: str
     uses: str  # as it was written
     target: str  # `package.module:name`, `/absolute/file.py:name`, or `object:KEY` for one that only this process has
-    kind: Literal["source", "function", "generator"]  # a sink is a function with no outputs
+    kind: Literal["source", "function", "generator", "merge"]  # a sink is a function with no outputs
     process: str
     settings: dict[str, Any] = {}  # JSON values: parameters substituted, paths absolute, defaults left out
     inputs: dict[str, PortPlan] = {}  # the wired ones, in signature or model order
@@ -58,6 +66,7 @@ class NodePlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     replicas: int = 1
     files: tuple[str, ...] = ()  # `sl.Ports.files`
     where: str = ""  # `file:line`
+    restarted: tuple[Restarted, ...] = ()  # set for a replay
 
 
 class EdgePlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -77,6 +86,10 @@ class EdgePlan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     closes_cycle: bool = False  # a `previous` edge that lies on a cycle
     explicit: bool = False  # `queue` or `overflow` was written, and is not a default
     where: str = ""
+    share: tuple[int, int] | None = None  # (i, n): it leads to a replica, and carries every nth message from the ith
+    digest: bool = False  # a tap that carries each message's digest in place of its value
+    lost: tuple[tuple[int, int, str], ...] = ()  # set for a replay: first stamp, last stamp and reason of each drop
+    timed_out: tuple[tuple[int, int], ...] = ()  # set for a replay: each trigger's stamp, and the newest stamp received
 
     @property
     def tail(self) -> str:

@@ -1,0 +1,128 @@
+"""`sensorline run`."""
+
+import argparse
+import contextlib
+import json
+import logging
+import math
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from sensorline.cli import options
+from sensorline.data.errors import InputError
+from sensorline.data.units import parse_duration
+from sensorline.graph.check import load
+from sensorline.graph.plan import Plan
+from sensorline.runtime.run import Run
+
+_log = logging.getLogger("sensorline")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_graph_arguments(parser)
+    parser.add_argument("--for", dest="duration", metavar="TIME", help="stop cleanly after this wall time, such as 10s")
+    parser.add_argument("--record", metavar="F.mcap", help="record the run, to replay it")
+    parser.add_argument(
+        "--record-port", action="append", default=[], metavar="NODE/PORT", help="record this port in full too"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="let --record replace a file")
+    parser.add_argument("--stats", type=Path, metavar="F.json", help="write the statistics, also if the run fails")
+    parser.add_argument("--trace", metavar="F.json", help="write a timeline that Perfetto opens")
+    parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    seconds = None if arguments.duration is None else parse_duration(arguments.duration) / 1e9
+    plan = load(arguments.graph, options.params(arguments), arguments.placement)
+    if plan.inputs:
+        raise InputError(
+            f"{plan.name} has inputs ({', '.join(plan.inputs)}), which nothing would feed. "
+            "Embed it with sl.Pipeline, or use it as a node of a graph that has sources"
+        )
+    for warning in plan.warnings:
+        _log.warning("%s", warning)
+    if arguments.stats is not None:
+        _write(arguments.stats, None)  # better to learn now that it cannot be written
+    with _stop_on_signals() as started:
+        run = _launch(plan, arguments)
+        started(run)
+        _follow(run, seconds, arguments.quiet)
+    stats = run.stats()
+    if arguments.stats is not None:
+        _write(arguments.stats, json.dumps(stats, indent=2) + "\n")
+    if not arguments.quiet and run.supervisor.started_at:
+        from sensorline.cli.summary import print_summary
+
+        print_summary(stats)
+    run.wait()
+    return 1 if run.supervisor.killed else 0
+
+
+def _launch(plan: Plan, arguments: argparse.Namespace) -> Run:
+    recorder = None
+    if arguments.record is not None:
+        from sensorline.recording.recorder import attach
+
+        plan, recorder = attach(
+            plan, arguments.record, ports=tuple(arguments.record_port), overwrite=arguments.overwrite
+        )
+    elif arguments.record_port:
+        raise InputError("--record-port needs --record")
+    return Run(plan, observer=recorder, collect=lambda *_: None, trace=arguments.trace, metrics=arguments.metrics)
+
+
+def _write(path: Path, text: str | None) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a" if text is None else "w") as file:
+            file.write(text or "")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[Callable[[Run], None]]:
+    """The first Ctrl-C or SIGTERM drains the graph, and a second ends it at once."""
+    runs: list[Run] = []
+    times: list[float] = []
+
+    def act() -> None:
+        # `timeout` and some terminals signal both the process and its group, which is still one request.
+        for run in runs if times else ():
+            run.kill() if times[-1] - times[0] > 0.05 else run.stop()
+
+    def handle(*_: object) -> None:
+        times.append(time.monotonic())
+        act()
+
+    def started(run: Run) -> None:
+        runs.append(run)
+        act()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield started
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _follow(run: Run, seconds: float | None, quiet: bool) -> None:
+    """Waits for the end, with a progress bar on a terminal. `seconds` count from when the sources start."""
+    bar: contextlib.AbstractContextManager[Callable[[], None]] = contextlib.nullcontext(lambda: None)
+    if not quiet and sys.stderr.isatty():
+        from sensorline.cli.summary import progress_bar
+
+        bar = progress_bar(run, seconds)
+    with bar as update:
+        while not run.supervisor.started.wait(0.2):
+            update()
+        end = math.inf if seconds is None else run.supervisor.started_at / 1e9 + seconds
+        while not run.finished.wait(min(max(end - time.monotonic(), 0), 0.2)):
+            update()
+            if time.monotonic() >= end:
+                run.stop()
+                end = math.inf

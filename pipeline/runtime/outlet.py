@@ -1,0 +1,196 @@
+"""An output port: freezes each value once, puts it in the form that each edge needs, and counts the copies."""
+
+import logging
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sensorline.data.errors import InputError, RunError
+from sensorline.data.message import BEGINNING, END, Message
+from sensorline.data.tensor import Tensor
+from sensorline.data.units import format_bytes, format_duration
+from sensorline.runtime import counters as c
+from sensorline.runtime.edges import Sender
+from sensorline.transport.values import IMMUTABLE, Packer, Parcel
+
+_JUMP = 10**9  # a source's clock that goes back by more than this has been reset, and is not merely jittering
+
+
+def as_stamp(stamp: Any) -> int:
+    """A stamp from a user's code, as a plain int."""
+    try:
+        whole = operator.index(stamp)
+    except TypeError:
+        raise InputError(f"a stamp is a whole number of nanoseconds, not {stamp!r}") from None
+    if not BEGINNING < whole < END - 2:
+        raise InputError(f"the stamp {whole} does not fit in 64 bits. A stamp is in nanoseconds")
+    return whole
+
+
+class Outlet:
+    """`prepare` may take a while, and needs no lock. Everything else runs under the engine's."""
+
+    def __init__(self, name: str, cells: c.Cells, packer: Packer) -> None:
+        self.name, self.cells, self._packer = name, cells, packer
+        self.senders: list[Sender] = []
+        self.floor = cells[c.LAST] + 1 if cells[c.EMITTED] else BEGINNING  # the earliest stamp that may follow
+        self.ended = False
+        self.watch: Callable[[Message[Any]], None] | None = None
+        self._devices: dict[Sender, str] = {}
+        self._just: Sender | None = None
+
+    def connect(self, sender: Sender, device: str) -> None:
+        """`device` is where the consumer takes a tensor without a transfer."""
+        self.senders.append(sender)
+        self._devices[sender] = device if sender.local and not sender.edge.digest else "cpu"
+        edge = sender.edge
+        ordinary = not (edge.digest or edge.share or (edge.closes_cycle and not sender.local))
+        self._just = sender if len(self.senders) == 1 and ordinary else None
+
+    def prepare(self, value: Any, stamp: int, meta: Mapping[str, Any]) -> list[Any]:
+        """An item for each sender, or None where it gets only progress. `meta` is frozen already."""
+        packer = self._packer
+        if type(value) not in IMMUTABLE and self.senders:
+            if type(value) is Tensor and value.device != "cpu":
+                return self._from_device(value, stamp, meta)
+            value = packer.freeze(value)
+            if packer.copied:
+                self._count_copy(self.senders)
+        if self.watch is not None:
+            self.watch(Message(value, stamp, meta))
+        sender = self._just
+        if sender is None:
+            return self._fan_out(self.senders, Message(value, stamp, meta))
+        if sender.local:
+            return [Message(value, stamp, meta)]
+        parcel = packer.parcel(value, stamp, meta)
+        if packer.copied:
+            self._count_copy(self.senders)
+        return [parcel]
+
+    def _fan_out(self, senders: list[Sender], message: Message[Any]) -> list[Any]:
+        packer, value, stamp, meta = self._packer, message.value, message.stamp, message.meta
+        items: list[Any] = []
+        parcel: Parcel | None = None
+        unshared: Message[Any] | None = message
+        for sender in senders:
+            edge, item = sender.edge, None
+            if edge.share and self.cells[c.EMITTED] % edge.share[1] != edge.share[0]:
+                pass
+            elif edge.digest:
+                from sensorline.formats import digest
+
+                found = digest(value, meta)
+                item = Message(found, stamp) if sender.local else packer.parcel(found, stamp, {})
+            elif sender.local:  # lists and dicts cannot be made read-only, so each consumer gets its own
+                item, unshared = unshared or Message(packer.freeze(value), stamp, meta), None
+                packer.copied = 0
+            elif edge.closes_cycle:  # a value that went round and round would hold every earlier loan
+                item = packer.parcel(value, stamp, meta, always_copy=True)
+                self._count_copy([sender])
+            else:
+                item = parcel = parcel or packer.parcel(value, stamp, meta)
+                if packer.copied:
+                    self._count_copy([sender, *(other for other in senders if not other.local)])
+            items.append(item)
+        return items
+
+    def _from_device(self, tensor: Tensor, stamp: int, meta: Mapping[str, Any]) -> list[Any]:
+        items: dict[Sender, Any] = dict.fromkeys(self.senders, Message(tensor, stamp, meta))
+        if self.watch is not None:
+            self.watch(Message(tensor, stamp, meta))
+        if leaving := [sender for sender in self.senders if self._devices[sender] != tensor.device]:
+            host = self._packer.transfer(tensor)
+            self._count_copy(leaving)
+            items.update(zip(leaving, self._fan_out(leaving, Message(host, stamp, meta)), strict=True))
+        for sender in self.senders:
+            if sender.edge.share and self.cells[c.EMITTED] % sender.edge.share[1] != sender.edge.share[0]:
+                items[sender] = None
+        return list(items.values())
+
+    def _count_copy(self, senders: list[Sender]) -> None:
+        """One copy serves all these edges, so it is counted on the first."""
+        count, self._packer.copied = self._packer.copied, 0
+        for sender in senders:
+            if sender.edge.forbid_copy and count:
+                raise RunError(
+                    f"{sender.edge} has 'copy: forbid', but {format_bytes(count)} had to be copied. "
+                    "Write the result into memory from ctx.empty()"
+                )
+        senders[0].cells[c.COPIED] += count
+
+    def send(self, stamp: int, items: list[Any]) -> None:
+        self.floor = stamp + 1
+        cells = self.cells
+        cells[c.LAST] = stamp
+        cells[c.EMITTED] += 1
+        if self._just is not None:
+            self._just.offer(items[0])
+            return
+        for sender, item in zip(self.senders, items, strict=True):
+            if item is None:
+                sender.promise(stamp + 1)
+            else:
+                sender.offer(item)
+
+    def promise(self, stamp: int) -> None:
+        """Nothing earlier than `stamp` will follow."""
+        if stamp == END:
+            self.end()
+        elif stamp > self.floor and not self.ended:
+            self.floor = stamp
+            for sender in self.senders:
+                sender.promise(stamp)
+
+    def end(self) -> None:
+        if not self.ended:
+            self.ended = True
+            if not self.cells[c.ENDED]:
+                self.cells[c.FINAL], self.cells[c.ENDED] = self.floor, 1
+            for sender in self.senders:
+                sender.end(self.cells[c.FINAL])
+
+
+class SensorClock:
+    """The rules for the stamps of one port of a source or graph input, which a sensor does not always keep."""
+
+    def __init__(self, outlet: Outlet, count: Callable[[str], None], log: logging.Logger) -> None:
+        self._outlet, self._count, self._log = outlet, count, log
+        self._given = self._used = BEGINNING
+        self._resume_after = outlet.cells[c.LAST]
+        self._warned: set[str] = set()
+
+    def admit(self, given: int) -> int | None:
+        """The stamp to send a message with, or None if it is not to be sent."""
+        outlet, stamp = self._outlet, given
+        if given <= self._used or given < outlet.floor:
+            if given >= self._given:
+                stamp = max(given, self._used + 1)
+            if given >= self._given and stamp <= self._resume_after:  # a restarted source, reading up to where it was
+                self._given, self._used = given, stamp
+                return None
+            if given < self._given or stamp < outlet.floor:
+                self._drop(given)
+                return None
+            self._note("stamps_moved", f"repeats the stamp {given}, so the message was moved on by {stamp - given} ns")
+        self._given, self._used = given, stamp
+        return stamp
+
+    def _drop(self, given: int) -> None:
+        name = self._outlet.name
+        if self._given - given > _JUMP:
+            raise InputError(
+                f"the stamps of {name} jumped back by {format_duration(self._given - given)}, from {self._given} to "
+                f"{given}. Stamp it from a clock that is never reset (for a bag, 'stamp: log'), or split the data there"
+            )
+        if self._used >= self._resume_after:
+            for sender in self._outlet.senders:
+                sender.cells[c.SENT] += 1
+                sender.cells[c.OUT_OF_ORDER] += 1
+            self._note("out_of_order", f"went back in time to {given}, so the message was dropped")
+
+    def _note(self, counter: str, what: str) -> None:
+        self._count(counter)
+        if counter not in self._warned:
+            self._warned.add(counter)
+            self._log.warning("%s %s. Further ones are counted as '%s'", self._outlet.name, what, counter)

@@ -1,0 +1,119 @@
+"""The entry point of a worker process."""
+
+import atexit
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import logging
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+
+import msgspec
+
+from sensorline.data.errors import SensorlineError
+from sensorline.graph.plan import Plan
+from sensorline.runtime import host
+from sensorline.runtime.counters import Counters
+from sensorline.transport.arena import Arena
+from sensorline.transport.channel import Channel
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Orders(msgspec.Struct):
+    """What all workers of a run are told."""
+
+    plan: Plan
+    folder: str
+    events: bool
+    log_level: int
+
+
+class _Forward(logging.Handler):
+    """Hands log records to the supervisor, so that the application's own handlers get them."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = self.format(record).encode(errors="backslashreplace").decode()
+            self._channel.send(host.LOG, record.name, record.levelno, text)
+        except Exception:
+            self.handleError(record)
+
+
+def _die_with(parent: int) -> None:
+    """Makes sure of death within a second of the parent's, even if a node holds the interpreter's lock for ever.
+
+    The control thread normally gets there first, and closes the nodes. The backstop must run no Python, so the kernel's
+    SIGHUP is handled by the C function `alarm`: it is called with the signal's number, 1, and SIGALRM is fatal.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        libc.signal(signal.SIGHUP, libc.alarm)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGHUP)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _leave(status: int) -> None:
+    """Exits without waiting for threads that a node has left stuck."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    os._exit(status)
+
+
+def main() -> None:
+    process = sys.argv[2]
+    incarnation, parent, control, memory, size = map(int, sys.argv[3:])
+    _die_with(parent)
+    for descriptor in (control, memory):
+        os.set_inheritable(descriptor, False)
+    channel = Channel(socket.socket(fileno=control))
+    for number in (signal.SIGINT, signal.SIGTERM):  # as when a service manager signals every process at once
+        signal.signal(number, lambda *_: threading.Thread(target=channel.send, args=(host.STOP_WANTED,)).start())
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    orders = msgspec.msgpack.decode(os.pread(memory, size, host.PLAN_OFFSET), type=Orders)
+    logging.getLogger().addHandler(_Forward(channel))
+    logging.getLogger("sensorline").setLevel(orders.log_level)
+    orphaned = threading.Event()
+
+    def on_gone(supervisor_died: bool) -> None:
+        if supervisor_died:
+            orphaned.set()
+            shutil.rmtree(orders.folder, ignore_errors=True)
+        else:
+            leave()
+
+    def leave() -> None:
+        if orphaned.is_set():  # nobody is left to clear up what the nodes started
+            threading.Timer(0.2, os.killpg, (0, signal.SIGKILL)).start()
+            atexit._run_exitfuncs()
+            os.killpg(0, signal.SIGKILL)
+        _leave(0)
+
+    try:
+        with contextlib.suppress(OSError):  # no stack is better than no run, on a full disk
+            stacks = os.open(f"{orders.folder}/{incarnation}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
+            faulthandler.enable(stacks, all_threads=False)
+            faulthandler.register(signal.SIGUSR1, stacks)
+        host.pin(orders.plan, process)
+        arena = Arena(memory)
+        counters = Counters(orders.plan, arena)
+        server = host.Host(orders.plan, process, incarnation, arena, counters, orders.folder, channel, orders.events)
+        server.on_gone = on_gone
+        server.on_ready = gc.freeze  # the collector need never walk the imports again
+        server.serve()
+    except SensorlineError as error:
+        channel.send(host.FAILED, host.encode_error(error), False)
+    leave()

@@ -1,0 +1,239 @@
+"""Makes a value safe to hand on, and carries it to another process as a descriptor."""
+
+import enum
+import functools
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from sensorline.data import tree
+from sensorline.data.errors import InputError, RunError
+from sensorline.data.memory import Array, Owner, address_of, adopt, owner_of
+from sensorline.data.message import NO_META, Message
+from sensorline.data.payloads import PAYLOADS
+from sensorline.data.tensor import Tensor
+from sensorline.graph.targets import find_type
+from sensorline.transport.arena import Arena, Segment
+from sensorline.transport.pool import Pool, Slot
+
+IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
+SMALL = 512  # bytes: an array up to this size that is not in a slot already rides in the descriptor
+DESCRIPTOR_LIMIT = 2**26
+_BULKY_DESCRIPTOR = 2**14  # from here on, sending a descriptor counts as a copy
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Loan(Owner):
+    """The arrays of one message from another process. The lender gets its ticket back when the last view goes."""
+
+    __slots__ = ("arena", "returns", "segments", "ticket")
+    arena: Arena
+    returns: deque[int]
+    segments: list[Segment]
+    ticket: int
+
+    def __del__(self) -> None:
+        self.returns.append(self.ticket)  # this runs on any thread at any moment, so it is one atomic step
+
+    def array(self, descriptor: list[Any]) -> Array:
+        """The read-only array that a descriptor stands for."""
+        _, key, offset, dtype, shape, strides = descriptor
+        segment = self.arena.segments.get(key) or self.arena.map(key)
+        self.segments.append(segment)
+        array = self.view(segment.address + offset, tuple(shape), tree.named_dtype(dtype), strides and tuple(strides))
+        first, last = offset, offset + array.nbytes
+        if strides:
+            spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+            first += sum(span for span in spans if span < 0)
+            last = offset + sum(span for span in spans if span > 0) + array.itemsize
+        if first < 0 or last > segment.size:
+            raise RunError("a descriptor reaches outside its segment")
+        return array
+
+
+class Parcel(msgspec.Struct):
+    """A message ready for another process: its descriptor, and the arrays to keep alive while it is on loan."""
+
+    stamp: int
+    body: msgspec.Raw
+    arrays: list[Array]
+
+
+def _walk(value: Any, array: Callable[[Array], Array]) -> Any:
+    """A copy of a value's containers, with `array` applied to each array in it."""
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if kind is np.ndarray:
+        return array(value)
+    if kind in PAYLOADS:
+        return tree.make_record(kind, {name: _walk(field, array) for name, field in vars(value).items()})
+    if isinstance(value, Mapping):
+        return {_walk(key, array): _walk(item, array) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_walk(item, array) for item in value]
+    if isinstance(value, tuple):
+        return tuple.__new__(kind if hasattr(kind, "_fields") else tuple, [_walk(item, array) for item in value])
+    if isinstance(value, Tensor):
+        return array(value.to("cpu").numpy())
+    if isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            raise InputError("a masked array would lose its mask. Send its data and its mask as two arrays")
+        return array(np.asarray(value))
+    if isinstance(value, np.generic):
+        return value.item() if value.dtype.kind in "SU" else value.copy()
+    if isinstance(value, enum.Enum):
+        return value
+    return tree.make_record(kind, {name: _walk(getattr(value, name), array) for name in tree.field_names(kind)})
+
+
+def _snapshot(array: Array) -> Array:
+    if array.dtype.hasobject:
+        return tree.unpack(tree.pack(array), trusted=True)  # type: ignore[no-any-return]
+    return np.ndarray(array.shape, array.dtype, array.tobytes())
+
+
+def freeze_meta(inherited: Mapping[str, Any], added: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A read-only mapping that holds no slot. `inherited` is one already."""
+    if added is inherited or not added:
+        return inherited
+    if not isinstance(added, Mapping):
+        raise InputError(f"meta must be a mapping, not a {type(added).__name__}")
+    return MappingProxyType({**inherited, **{key: _walk(item, _snapshot) for key, item in added.items()}})
+
+
+def weigh(value: Any) -> int:
+    """Roughly the memory that a queued value holds."""
+    sizes = [256]
+
+    def note(array: Array) -> Any:
+        sizes.append(array.nbytes + 128)
+
+    if isinstance(value, Parcel):
+        return 256 + len(value.body) + sum(array.nbytes for array in value.arrays)
+    if isinstance(value, Message):
+        value = value.value
+    if isinstance(value, Tensor):
+        return 256 + value.nbytes
+    return len(_encode(tree.pack(value, note))) + sum(sizes)
+
+
+@functools.lru_cache(maxsize=256)
+def _class_name(kind: type) -> str:
+    """`module:Class`, after the module's file: two processes may know one user's file by different names."""
+    name = tree.type_name(kind)
+    if kind in PAYLOADS or "_stands_for" in vars(kind):
+        return name
+    return f"{getattr(sys.modules.get(kind.__module__), '__file__', None) or ''}\0{name}"
+
+
+class Packer:
+    """Prepares the values of one port. `copied` counts bytes until the caller clears it."""
+
+    def __init__(self, pool: Pool, user: str) -> None:
+        self.copied = 0
+        self._pool, self._arena, self._user = pool, pool.arena, user
+        self._lent: list[Array] = []
+        self._always_copy = False
+        self._meta: tuple[Mapping[str, Any], Any] = NO_META, None
+
+    def freeze(self, value: Any) -> Any:
+        """The value as it is now, for good: arrays that their maker could still write to are copied."""
+        return self._freeze_array(value) if type(value) is np.ndarray else _walk(value, self._freeze_array)
+
+    def _freeze_array(self, array: Array) -> Array:
+        owner: Any = array.base
+        if type(owner) is not Slot:
+            owner = owner_of(array)
+        if isinstance(owner, Owner):
+            view: Any = array
+            while isinstance(view, np.ndarray):
+                view.setflags(False)
+                view = view.base
+            return array
+        if type(owner) is bytes and not array.flags.writeable:
+            return array
+        self.copied += array.nbytes
+        return _snapshot(array) if array.nbytes <= SMALL or array.dtype.hasobject else self._into_slot(array)
+
+    def _into_slot(self, array: Array) -> Array:
+        copy = self._pool.empty(array.shape, array.dtype, self._user)
+        np.copyto(copy, array)
+        return self._freeze_array(copy)
+
+    def transfer(self, tensor: Tensor) -> Array:
+        """A device's tensor on the host."""
+        self.copied += tensor.nbytes
+        return self._freeze_array(adopt(tensor.to("cpu").numpy()))
+
+    def parcel(self, value: Any, stamp: int, meta: Mapping[str, Any], always_copy: bool = False) -> Parcel:
+        """Describes a frozen value. Arrays that another process cannot reach are copied into slots."""
+        lent: list[Array] = []
+        self._lent, self._always_copy = lent, always_copy
+        if meta is not self._meta[0]:
+            self._meta = meta, tree.pack(meta, name=_class_name) if meta else None
+        described = self._describe(value) if type(value) is np.ndarray and not value.dtype.hasobject else None
+        body = _encode((described or tree.pack(value, self._describe, _class_name), self._meta[1]))
+        self._lent = []
+        if len(body) > _BULKY_DESCRIPTOR:
+            if len(body) > DESCRIPTOR_LIMIT:
+                raise InputError(
+                    f"a message holds {len(body)} bytes outside arrays, and the limit is {DESCRIPTOR_LIMIT}. "
+                    "Put bulk data in NumPy arrays"
+                )
+            self.copied += len(body)
+        return Parcel(stamp, msgspec.Raw(body), lent)
+
+    def _describe(self, array: Array) -> Any:
+        owner: Any = array.base
+        if type(owner) is Slot and owner.arena is self._arena and not self._always_copy:
+            (address, segment), strides = owner.block, None
+        else:
+            owner = owner_of(array)
+            if self._always_copy or getattr(owner, "arena", None) is not self._arena or not array.size:
+                if array.nbytes > SMALL or type(owner) is not bytes:
+                    self.copied += array.nbytes
+                if array.nbytes <= SMALL:
+                    return tree.inline(array)
+                array = self._into_slot(array)
+            address = address_of(array)
+            segment, strides = self._arena.locate(address), None if array.flags.c_contiguous else array.strides
+        self._lent.append(array)
+        return (
+            tree.ELSEWHERE,
+            segment.key,
+            address - segment.address,
+            tree.dtype_name(array.dtype),
+            array.shape,
+            strides,
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _find_class(name: str) -> type | None:
+    file, _, name = name.rpartition("\0")
+    module, _, path = name.partition(":")
+    found = tree.loaded_type(name)
+    if found is not None and (getattr(sys.modules[module], "__file__", None) or "") == file:
+        return found
+    return find_type(module, file or None, path)
+
+
+def unpack(arena: Arena, returns: deque[int], stamp: int, ticket: int, body: list[Any]) -> Message[Any]:
+    """The message that a parcel from a process of this run stands for. Ticket 0 lends nothing."""
+    value, meta = body
+    if ticket:
+        loan = Loan()
+        loan.arena, loan.returns, loan.segments, loan.ticket = arena, returns, [], ticket
+        value = loan.array(value) if value[0] == tree.ELSEWHERE else tree.unpack(value, loan.array, _find_class, True)
+    elif type(value) is list:
+        value = tree.unpack(value, None, _find_class, True)
+    if meta is None:
+        return Message(value, stamp)
+    return Message(value, stamp, MappingProxyType(tree.unpack(meta, None, _find_class, True)))
