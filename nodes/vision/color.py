@@ -52,6 +52,14 @@ def channel_order(encoding: str) -> str:
     return "gray" if channels == 1 else "bgr"
 
 
+def blank_image(encoding: str, width: int, height: int) -> sl.Image:
+    """Zeros that take no memory beyond one row, to warm kernels with. The sizes must be even."""
+    dtype, channels = sl.Image.layout(encoding)
+    row = np.zeros((width, channels) if channels > 1 else width, dtype)
+    rows = height * 3 // 2 if YUV_FORMS.get(encoding, YUYV) < YUYV else height
+    return sl.Image(np.broadcast_to(row, (rows, *row.shape)), encoding=encoding)
+
+
 def to_rgb(image: sl.Image, out: sl.Array | None = None) -> sl.Array:
     """An image of any encoding as uint8 [height, width, 3], in `out` or a new array.
 

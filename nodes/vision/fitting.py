@@ -1,7 +1,7 @@
 """Fits an image, or a box in it, into one row of a tensor."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,18 @@ import sensorline as sl
 from sensorline.nodes.vision import taps
 from sensorline.nodes.vision.color import YUV_FORMS, channel_order, check_pairs, demosaic, to_rgb, yuv_matrix
 from sensorline.nodes.vision.recipe import Recipe, Triple
-from sensorline.nodes.vision.taps import BLOCK, MARGIN, Span, make_taps
+from sensorline.nodes.vision.taps import BLOCK, Span, make_taps
 
 Size = tuple[int, int]
+Box = tuple[float, ...]
+Affine = tuple[Triple, Triple]
 
 _NARROWEST = 32  # pixels that the kernels read at once
+_MOST_YUV_TAPS = 48  # beyond this, 16-bit sums could be out by a fifth of a level
 _FARTHEST = 1e9  # beyond this, a box's corner is taken for garbage
 _KINDS = {"B": "uint8", "H": "uint16", "f": "float32"}
-_NO_DECODING = (0,) * 7
-_METHODS = {
+_DIRECT = {"uint8": "direct", **dict.fromkeys(YUV_FORMS, "direct_yuv")}
+_FILTERS = {
     "nearest": taps.NEAREST,
     "nearest_exact": taps.NEAREST_EXACT,
     "bilinear": taps.BILINEAR,
@@ -31,35 +34,28 @@ class Source(NamedTuple):
 
     Attributes:
         pixels: Two dimensions, with contiguous rows.
-        kind: `yuv`, or the dtype of `pixels`.
-        decoding: For YUV, its form and its matrix in fixed point.
+        kind: A YUV encoding, or the dtype of `pixels`.
+        form: The channels of a pixel; or for YUV its layout, then its matrix in fixed point.
         order: `rgb`, `bgr` or `gray`.
-        stride: Floats per pixel, once a row has been decoded.
-        dtype: The image's own dtype.
     """
 
+    image: sl.Image
     pixels: sl.Array
     size: Size
     kind: str
-    decoding: tuple[int, ...]
+    form: tuple[int, ...]
     order: str
-    stride: int
-    dtype: np.dtype[Any]
+    channels: int
 
 
-class Placement(NamedTuple):
-    """Where one tensor row comes from.
+class _Placement(NamedTuple):
+    """The kernel's arguments for one box. `window` is the source columns read, then the tensor's columns made."""
 
-    Attributes:
-        rows, columns: The taps.
-        window: The part of each source row that is read, then the part of each tensor row that is not just padding.
-        to_source: [2, 3], from the tensor's pixel edges to the source's.
-    """
-
+    method: str
     rows: tuple[sl.Array, ...]
     columns: tuple[sl.Array, ...]
     window: tuple[int, int, int, int]
-    to_source: tuple[Triple, Triple]
+    to_source: Affine
 
 
 def open_source(image: sl.Image, ctx: sl.Context) -> Source:
@@ -78,29 +74,29 @@ def open_source(image: sl.Image, ctx: sl.Context) -> Source:
     if data.dtype.char not in _KINDS:
         data = data.astype(np.float32)
     channels = data.shape[2] if data.ndim == 3 else 1
+    if width < _NARROWEST:
+        data = np.pad(data.reshape(height, width, channels), ((0, 0), (0, _NARROWEST - width), (0, 0)))
     packed = data.strides[1] == channels * data.itemsize and (channels == 1 or data.strides[2] == data.itemsize)
     if not (packed and data.flags.aligned):
         data = data.copy()
-    if width < _NARROWEST:
-        data = np.pad(data.reshape(height, width, channels), ((0, 0), (0, _NARROWEST - width), (0, 0)))
     if data is not given:
         ctx.count("bytes_copied", data.nbytes)
     pixels = data.reshape(len(data), -1)
     if image.encoding in YUV_FORMS:
-        decoding = _decoding(image.encoding, image.matrix, bool(image.full_range))
-        return Source(pixels, size, "yuv", decoding, order, 4, given.dtype)
-    return Source(pixels, size, _KINDS[data.dtype.char], _NO_DECODING, order, channels, given.dtype)
+        form = _yuv_form(image.encoding, image.matrix, bool(image.full_range))
+        return Source(image, pixels, size, image.encoding, form, order, 1)
+    return Source(image, pixels, size, _KINDS[data.dtype.char], (channels, 0, 0, 0, 0, 0, 0), order, channels)
 
 
 @functools.cache
-def _decoding(encoding: str, matrix: str, full_range: bool) -> tuple[int, ...]:
+def _yuv_form(encoding: str, matrix: str, full_range: bool) -> tuple[int, ...]:
     black, *gains = yuv_matrix(matrix, full_range)
     # A byte × 256 × these, >> 16, is in 64ths of a level. Chroma's are even, so that 128 is exactly no colour.
     luma, *chroma = (gain * 2**14 for gain in gains)
     return YUV_FORMS[encoding], int(black * luma) >> 8, round(luma), *(2 * round(gain / 2) for gain in chroma)
 
 
-def _spans(box: tuple[float, ...], size: Size, fit: str, anchor: str) -> tuple[Span, Span]:
+def _spans(box: Box, size: Size, fit: str, anchor: str) -> tuple[Span, Span]:
     starts, lengths = box[:2], (box[2] - box[0], box[3] - box[1])
     counts = size
     if fit != "stretch":
@@ -114,61 +110,83 @@ def _spans(box: tuple[float, ...], size: Size, fit: str, anchor: str) -> tuple[S
     return x, y
 
 
-def place(box: tuple[float, ...], source: Size, stride: int, yuv: bool, size: Size, recipe: Recipe) -> Placement:
-    """Fits the xyxy box of a source into `size`. A box with no area, or with a NaN, gives a row of padding."""
-    method = _METHODS[recipe.interpolation]
+def _place(box: Box, source: Size, kind: str, channels: int, size: Size, recipe: Recipe) -> _Placement:
+    from sensorline.nodes.vision.resampling import METHODS
+
+    shape = _FILTERS[recipe.interpolation]
     if all(abs(edge) < _FARTHEST for edge in box) and min(box[2] - box[0], box[3] - box[1]) > 1e-3:
         x, y = _spans(box, size, recipe.fit, recipe.anchor)
         to_source = ((x.step, 0.0, x.start - x.offset * x.step), (0.0, y.step, y.start - y.offset * y.step))
     else:
-        x = y = Span(-2.0, 1.0, 0, 1)
+        x = y = Span(-2.0, 1.0, 0, 1)  # outside the image, so all padding
         to_source = ((0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
-    if method == taps.AREA and min(x.step, y.step) < 1:
-        method = taps.AREA_GROWING  # as OpenCV does, along both axes if either grows
-    rows, _ = make_taps(method, y, source[1], size[1])
-    columns, (first, last, left, right) = make_taps(method, x, source[0], size[0], stride)
-    first, last = (first & ~1, last) if yuv else (first * stride, last * stride)
-    return Placement(tuple(rows), tuple(columns), (first, last, left - left % BLOCK, right), to_source)
+    if shape == taps.AREA and min(x.step, y.step) < 1:
+        shape = taps.AREA_GROWING  # as OpenCV does, along both axes if either grows
+    rows, _ = make_taps(shape, y, source[1], size[1])
+    columns, (first, last, left, right) = make_taps(shape, x, source[0], size[0])
+    direct = [_DIRECT[kind]] if kind in _DIRECT and recipe.interpolation not in ("area", "antialias") else []
+    for method in (*direct, kind):
+        if tables := METHODS[method].tables(columns, kind, channels, max(source[0], _NARROWEST)):
+            break
+    assert tables, "the separable methods take any taps"
+    window = (first, last, left - left % BLOCK, right) if right else (0, 0, 0, 0)
+    return _Placement(method, tuple(rows), (*tables, columns.cover[None]), window, to_source)
 
 
-@functools.lru_cache(maxsize=32)
-def place_whole(source: Size, stride: int, yuv: bool, size: Size, recipe: Recipe) -> Placement:
-    """`place` for the whole image, which is the same for frame after frame."""
-    return place((0.0, 0.0, float(source[0]), float(source[1])), source, stride, yuv, size, recipe)
+_place_again = functools.lru_cache(maxsize=32)(_place)  # the whole image is placed alike in frame after frame
 
 
-def fill(source: Source, placements: list[Placement], recipe: Recipe, pad: Triple, out: sl.Array) -> None:
-    """Writes a row of the contiguous tensor `out` for each placement."""
-    from sensorline.nodes.vision.resampling import resampler
+def fill(
+    source: Source, boxes: list[Box] | None, size: Size, recipe: Recipe, pad: Triple, out: sl.Array, ctx: sl.Context
+) -> list[Affine]:
+    """Writes a row of the contiguous tensor `out` for each xyxy box, or the whole image. Returns where each lies."""
+    from sensorline.nodes.vision.resampling import METHODS, resampler
 
-    resample = resampler(source.kind, recipe.dtype)
-    arithmetic = recipe.arithmetic(source.dtype, source.order, 1 / 64 if source.kind == "yuv" else 1.0, pad)
-    if recipe.layout == "nhwc":
-        out = out.reshape(len(out), 1, out.shape[1], out.shape[2] * out.shape[3])
-    if recipe.dtype == "float16":
-        out = out.view(np.uint16)
-    planes, length = out.shape[1], (out.shape[3] + 3 * BLOCK + 15) & ~15
-    line_length = 2 * MARGIN + max(source.size[0], _NARROWEST) * source.stride
-    scratch = np.zeros(2 * planes * length + line_length + 16, np.float32)
-    scratch = scratch[-scratch.__array_interface__["data"][0] % 64 // 4 :]
-    row, blank = scratch[: 2 * planes * length].reshape(2, planes, length)
-    line = scratch[None, 2 * planes * length :]
-    for target, (rows, columns, window, _) in zip(out, placements, strict=True):
-        resample(source.pixels, source.decoding, rows, columns, window, arithmetic, line, row, blank, target)
+    geometry = (source.size, source.kind, source.channels, size, recipe)
+    if boxes is None:
+        placements = [_place_again((0.0, 0.0, float(source.size[0]), float(source.size[1])), *geometry)]
+    else:
+        placements = [_place(box, *geometry) for box in boxes]
+    if source.kind in YUV_FORMS and any(len(placement.rows[2]) > _MOST_YUV_TAPS for placement in placements):
+        rgb = sl.Image(to_rgb(source.image), encoding="rgb8")
+        ctx.count("bytes_copied", rgb.data.nbytes)
+        return fill(open_source(rgb, ctx), boxes, size, recipe, pad, out, ctx)
+    planes = recipe.depth if recipe.layout == "nchw" else 1
+    length = size[0] * recipe.depth // planes
+    flat = (out.view(np.uint16) if recipe.dtype == "float16" else out).reshape(-1, planes * size[1], length)
+    spare = _scratch(6, length, "f4")
+    for i, (name, rows, columns, window, _) in enumerate(placements):
+        method = METHODS[name]
+        arithmetic = _arithmetic(recipe, source.image.data.dtype, source.order, method.unit, pad)
+        # A window of taps may start at a line's last pixel, and be as long as the line.
+        lines = _scratch(method.lines, max(source.size[0], _NARROWEST) * max(source.channels, 2), method.work)
+        resample = resampler(name, recipe.dtype)
+        resample(source.pixels, source.form, rows, columns, window, arithmetic, planes, lines, spare, flat[i])
+    return [placement.to_source for placement in placements]
 
 
-def mean_color(source: Source, recipe: Recipe) -> Triple:
-    """The image's mean pixel value in each of the tensor's channels. Pixels that are not finite are left out."""
+_arithmetic = functools.lru_cache(maxsize=64)(Recipe.arithmetic)
+
+
+def _scratch(rows: int, length: int, dtype: str) -> sl.Array:
+    """Zeros, in aligned rows with room to spare for a kernel's last block."""
+    if not rows:
+        return np.empty((0, 0), dtype)
+    length = (length + 95) & ~31
+    raw = np.zeros(rows * length + 32, dtype)
+    start = -raw.ctypes.data % 64 // raw.itemsize
+    return raw[start : start + rows * length].reshape(rows, length)
+
+
+def mean_color(source: Source, recipe: Recipe, ctx: sl.Context) -> Triple:
+    """The image's mean pixel value in each of the tensor's channels. Values that are not finite are left out."""
+    share = 1.0
     if source.kind == "float32" and not (finite := np.isfinite(source.pixels)).all():
         source = source._replace(pixels=np.where(finite, source.pixels, np.float32(0)))
-        share = finite[:, : source.size[0] * source.stride].mean()
-    else:
-        share = 1.0
-    size = (min(source.size[0], BLOCK), -(-source.size[1] // 8))
-    plain = Recipe(
-        size, "stretch", "center", recipe.channels, 1.0, (0, 0, 0), (1, 1, 1), None, "nchw", "float32", "area"
-    )
+        share = finite[:, : source.size[0] * source.channels].mean() or 1.0
+    size = (min(source.size[0], BLOCK), -(-source.size[1] // 16))
+    plain = Recipe(size, "stretch", "center", recipe.channels, 1, (0, 0, 0), (1, 1, 1), None, "nchw", "float32", "area")
     small = np.empty(plain.shape(1, *size), np.float32)
-    fill(source, [place_whole(source.size, source.stride, source.kind == "yuv", size, plain)], plain, (0, 0, 0), small)
-    means = (small.mean(axis=(0, 2, 3), dtype=np.float64) / (share or 1)).tolist() * 3
+    fill(source, None, size, plain, (0, 0, 0), small, ctx)
+    means = (small.mean(axis=(0, 2, 3), dtype=np.float64) / share).tolist() * 3
     return means[0], means[1], means[2]

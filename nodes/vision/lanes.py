@@ -1,7 +1,7 @@
 """Short vectors for Numba kernels, for the loops that the compiler will not vectorise by itself.
 
-They become LLVM's portable vector types, so one kernel gives AVX2, NEON or plain code. `+`, `-`, `*`, `&`, `<<` and `>>`
-work lane by lane and never widen; a scalar on the right is given to every lane. Importing this module loads Numba.
+They become LLVM's portable vector types, so one kernel gives AVX2, NEON or plain code. The operators `+ - * & << >>`
+work lane by lane and never widen; a scalar on the right is given to every lane. Importing this loads Numba.
 """
 
 import operator
@@ -12,6 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from sensorline.kernel import kernel
+
+# Decorates a part of a kernel. It is always inlined, has no wrapper for Python, and borrows arrays without counting.
+step = kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True)
 
 _INDEX = ir.IntType(32)
 
@@ -54,10 +59,17 @@ def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[A
     return [_spread(context, builder, *pair, signature.args[0]) for pair in zip(values, signature.args, strict=True)]
 
 
-def _llvm(builder: Any, name: str, lanes: Lanes, values: list[Any]) -> Any:
-    suffix = f"v{lanes.count}{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}"
+def _call(builder: Any, name: str, values: list[Any]) -> Any:
     kind = ir.FunctionType(values[0].type, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}"), values)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _llvm(builder: Any, name: str, lanes: Lanes, values: list[Any]) -> Any:
+    return _call(builder, f"llvm.{name}.v{lanes.count}{'f' if lanes.real else 'i'}{lanes.dtype.bitwidth}", values)
+
+
+def _has_avx2(context: Any) -> bool:
+    return "+avx2" in context.codegen().magic_tuple()[2]
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
@@ -95,19 +107,28 @@ def store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     return (types.none(array, row, column, lanes), write) if lanes.dtype == array.dtype else None
 
 
-@_instruction
-def gather(_: Any, line: Any, table: Any, row: Any, column: Any) -> Any:
-    """Four elements of `line[0]` from `table[row, column]` on, then four from `table[row, column + 4]` on."""
-    half = Lanes(line.dtype, 4)
+def gather(width: int, picks: Iterable[int]) -> Any:
+    """Makes the function that joins runs of `width` from `array[row, column:]`, each at `table[tap, x + pick]`."""
+    offsets = tuple(picks)
 
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entry = _address(context, builder, signature.args[1:], values[1:])
-        data = context.make_array(line)(context, builder, values[0]).data
-        starts = [builder.zext(builder.load(builder.gep(entry, [_INDEX(i)])), ir.IntType(64)) for i in (0, 4)]
-        halves = [builder.load(_wide(context, builder, builder.gep(data, [at]), half), align=1) for at in starts]
-        return _select(builder, halves[0], halves[1], list(range(8)))
+    def typer(_: Any, array: Any, row: Any, column: Any, table: Any, tap: Any, x: Any) -> Any:
+        result, bits = Lanes(array.dtype, width * len(offsets)), width * array.dtype.bitwidth
 
-    return Lanes(line.dtype, 8)(line, table, row, column), write
+        def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            start = _address(context, builder, signature.args, values)
+            entry = _address(context, builder, signature.args[3:], values[3:])
+            # As floats, short runs are fetched by plain loads instead of passing through the integer registers.
+            run = ir.VectorType(ir.DoubleType(), bits // 64)
+            places = (builder.zext(builder.load(builder.gep(entry, [_INDEX(i)])), ir.IntType(64)) for i in offsets)
+            runs = [builder.load(builder.bitcast(builder.gep(start, [i]), run.as_pointer()), align=1) for i in places]
+            while len(runs) > 1:
+                both = list(range(2 * runs[0].type.count))
+                runs = [_select(builder, a, b, both) for a, b in zip(runs[::2], runs[1::2], strict=True)]
+            return builder.bitcast(runs[0], context.get_value_type(result))
+
+        return result(array, row, column, table, tap, x), write
+
+    return _instruction(typer)
 
 
 @_instruction
@@ -130,11 +151,11 @@ def view(_: Any, lanes: Any, dtype: Any) -> Any:
 
 @_instruction
 def widen(_: Any, lanes: Any, dtype: Any) -> Any:
-    """Unsigned lanes as wider ones or as floats. Floats stay as they are."""
+    """Unsigned lanes as wider ones, or as floats if they are below 2³¹. Floats stay as they are."""
     result = Lanes(dtype.dtype, lanes.count)
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        convert = builder.uitofp if result.real else builder.zext
+        convert = builder.zext if not result.real else builder.uitofp if lanes.dtype.bitwidth < 32 else builder.sitofp
         return values[0] if result == lanes else convert(values[0], context.get_value_type(result))
 
     return result(lanes, dtype), write
@@ -155,11 +176,48 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
     """(a × b) >> 16, for uint16."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pair = _operands(context, builder, signature, values)
+        if a.count == 16 and _has_avx2(context):
+            # LLVM stops seeing this instruction in the plain form once half of it has been moved out of a loop.
+            return _call(builder, "llvm.x86.avx2.pmulhu.w", pair)
         wide = ir.VectorType(ir.IntType(32), a.count)
-        product = builder.mul(*(builder.zext(x, wide) for x in _operands(context, builder, signature, values)))
+        product = builder.mul(*(builder.zext(x, wide) for x in pair))
         return builder.trunc(builder.lshr(product, ir.Constant(wide, [16] * a.count)), values[0].type)
 
     return a(a, b), write
+
+
+@_instruction
+def multiply_pairs(_: Any, a: Any, b: Any) -> Any:
+    """a[0] × b[0] + a[1] × b[1] and so on, from uint16 below 32,768 to half as many uint32."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        products = builder.mul(*(builder.sext(x, ir.VectorType(ir.IntType(32), a.count)) for x in values))
+        return builder.add(*(_select(builder, products, products, list(range(i, a.count, 2))) for i in (0, 1)))
+
+    return Lanes(types.uint32, a.count // 2)(a, b), write
+
+
+@_instruction
+def lookup(_: Any, table: Any, picks: Any) -> Any:
+    """32 bytes, each picked from its own half of `table` by a pick's low four bits, or 0 if its top bit is set."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if _has_avx2(context):
+            return _call(builder, "llvm.x86.avx2.pshuf.b", list(values))
+        halves = []
+        for start in (0, 16):  # the form that LLVM knows as ARM's table look-up
+            part, index = (_select(builder, value, value, list(range(start, start + 16))) for value in values)
+            half = ir.Constant(part.type, None)
+            for lane in map(_INDEX, range(16)):
+                pick = builder.and_(builder.extract_element(index, lane), ir.IntType(8)(15))
+                half = builder.insert_element(half, builder.extract_element(part, pick), lane)
+            halves.append(half)
+        zero = ir.Constant(values[0].type, None)
+        found = _select(builder, halves[0], halves[1], list(range(32)))
+        return builder.select(builder.icmp_signed("<", values[1], zero), zero, found)
+
+    return (table(table, picks), write) if table == picks == Lanes(types.uint8, 32) else None
 
 
 def _binary(name: str) -> Any:
@@ -198,5 +256,5 @@ _operator(operator.and_, "and_")
 _operator(operator.lshift, "shl")
 _operator(operator.rshift, "lshr")
 
-# These read integer lanes as signed, whatever their dtype, and stop at the ends of the range.
-signed_add, signed_min, signed_max = _binary("sadd.sat"), _binary("smin"), _binary("smax")
+# For unsigned lanes. Sums and differences stop at the ends of the range.
+add_clipped, subtract_clipped, maximum = _binary("uadd.sat"), _binary("usub.sat"), _binary("umax")

@@ -6,12 +6,15 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.vision.color import channel_order
-from sensorline.nodes.vision.fitting import fill, mean_color, open_source, place, place_whole
+from sensorline.nodes.vision.color import blank_image, channel_order
+from sensorline.nodes.vision.fitting import fill, mean_color, open_source
 from sensorline.nodes.vision.intrinsics import fitted, is_calibrated
 from sensorline.nodes.vision.recipe import Anchor, Channels, Dtype, Fit, Interpolation, Layout, Recipe, make_recipe
 
-_LIKELY_ENCODINGS = ("rgb8", "yuv420p", "mono16", "32FC1")  # one for each kernel
+_LIKELY_ENCODINGS = (
+    "rgb8",
+    "mono16",
+)  # warmed where the source cannot tell, like a bag. rgb8 stands for all 8-bit ones
 
 
 def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl.Ports:
@@ -38,11 +41,15 @@ def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl
 
 
 def _warm(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> None:
-    known = upstream["image"].facts.get("encoding") if upstream and "image" in upstream else None
-    for encoding in [known] if known else _LIKELY_ENCODINGS:
-        dtype, channels = sl.Image.layout(encoding)
-        blank = np.zeros((48, 32, channels) if channels > 1 else (48, 32), dtype)
-        image_to_tensor(sl.Image(blank, encoding=encoding), **{**settings, "size": (8, 8)})
+    upstream = upstream or {}
+    facts = upstream.get("image", sl.Port()).facts
+    for encoding in [facts["encoding"]] if "encoding" in facts else _LIKELY_ENCODINGS:
+        if "size" in facts and "boxes" not in upstream:
+            width, height = (side + side % 2 for side in facts["size"])
+            image_to_tensor(blank_image(encoding, width, height), **settings)
+        else:  # shrinking a little and shrinking a lot may take different kernels
+            for side in (64, 4):
+                image_to_tensor(blank_image(encoding, 64, 64), **{**settings, "size": (side, side)})
 
 
 @sl.declare(ports=_ports, warm=_warm)
@@ -103,12 +110,11 @@ def image_to_tensor(
         raise sl.InputError(f"image is a {type(image).__name__}. Wrap pixels as sl.Image(array, encoding='rgb8')")
     source = open_source(image, ctx)
     size = recipe.size or source.size
-    geometry = (source.size, source.stride, source.kind == "yuv", size, recipe)
-    placements = [place_whole(*geometry)] if boxes is None else [place(box, *geometry) for box in _corners(boxes)]
-    out = ctx.empty(recipe.shape(len(placements), *size), recipe.dtype)
-    if placements:
-        fill(source, placements, recipe, recipe.pad or mean_color(source, recipe), out)
-    to_source = np.array([placement.to_source for placement in placements]).reshape(-1, 2, 3)
+    corners = None if boxes is None else _corners(boxes)
+    out = ctx.empty(recipe.shape(1 if corners is None else len(corners), *size), recipe.dtype)
+    to_source = np.empty((len(out), 2, 3))
+    if len(out):
+        to_source[:] = fill(source, corners, size, recipe, recipe.pad or mean_color(source, recipe, ctx), out, ctx)
     meta = {"to_source": to_source, "tensor_size": size, "source_size": source.size}
     if (camera := camera or image.camera) and is_calibrated(camera):
         meta["K"] = _intrinsics(fitted(camera, source.size).K, to_source)

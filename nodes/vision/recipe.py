@@ -90,7 +90,7 @@ def _checked(*settings: Any) -> Recipe:
         given[name] = given[name].lower()
     depth = 1 if given["channels"] == "gray" else 3
     if given["size"] is not None:
-        given["size"] = _size(given["size"])
+        given["size"] = checked_size(given["size"])
     if given["scale"] is not None:
         given["scale"] = _numbers("scale", given["scale"], 1)[0]
     given["mean"], given["std"] = _numbers("mean", given["mean"], depth), _numbers("std", given["std"], depth)
@@ -103,7 +103,8 @@ def _checked(*settings: Any) -> Recipe:
 _remembered = functools.lru_cache(maxsize=64)(_checked)
 
 
-def _size(size: Any) -> tuple[int, int]:
+def checked_size(size: Any) -> tuple[int, int]:
+    """A `size` setting as (width, height)."""
     try:
         width, height = map(operator.index, size)
     except (TypeError, ValueError):

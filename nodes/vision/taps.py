@@ -11,47 +11,52 @@ from sensorline.kernel import kernel
 NEAREST, NEAREST_EXACT, BILINEAR, AREA, AREA_GROWING, ANTIALIAS = range(6)
 
 BLOCK = 8  # output pixels that the kernels make at once
-MARGIN = 16  # floats before a line's first pixel. They stay zero, and taps with no pixel point at them
+
+Tables = tuple[sl.Array, sl.Array]  # places and weights, laid out as one kernel reads them
 
 
 class Span(NamedTuple):
-    """The source interval `start` to `start + length` becomes `count` output pixels, the first of them at `offset`."""
+    """The source interval `start` to `start + length` becomes `pixels` output pixels, the first of them at `offset`."""
 
     start: float
     length: float
     offset: int
-    count: int
+    pixels: int
 
     @property
     def step(self) -> float:
         """Source pixels per output pixel."""
-        return self.length / self.count
+        return self.length / self.pixels
 
 
 class Taps(NamedTuple):
-    """Output pixel i is the sum of `weights[t, i]` × element `sources[t, i]` over its first `counts[0, i]` taps.
+    """Output pixel i is the sum of `weights[t, i]` × source pixel `starts[i] + t`, for t below `counts[i]`.
 
-    `cover[0, i]` is the sum of those weights: 1 inside the image, and less where padding makes up the rest. Every array
-    runs on for a block past the last pixel, so that the kernels need no special last step.
+    `cover[i]` is the sum of those weights: 1 inside the image, and less where padding makes up the rest. The arrays
+    are filled with zeros up to a whole number of blocks, so that the kernels need no special last step.
     """
 
-    sources: sl.Array
-    weights: sl.Array
+    starts: sl.Array
     counts: sl.Array
+    weights: sl.Array
     cover: sl.Array
 
+    def fixed(self, taps: int) -> sl.Array:
+        """The weights as uint16 [taps, pixels] in 16,384ths, rounded so that each pixel's total is kept."""
+        sums = np.zeros((1 + taps, len(self.starts)), np.float32)
+        sums[1 : 1 + len(self.weights)] = self.weights
+        totals: sl.Array = np.rint(sums.cumsum(0) * 2**14).astype(np.uint16)
+        return totals[1:] - totals[:-1]
 
-def make_taps(method: int, span: Span, source: int, output: int, stride: int = 0) -> tuple[Taps, list[int]]:
-    """The taps from `source` pixels to `output` pixels, and the ranges of both that they join, as [start, stop] * 2.
 
-    With a `stride`, they point into a line of that many floats per pixel, and every pixel uses all the table's taps.
-    """
+def make_taps(method: int, span: Span, source: int, output: int) -> tuple[Taps, list[int]]:
+    """The taps from `source` pixels to `output` pixels, then the start and stop of those in use on either side."""
     reach = {AREA: span.step + 2, ANTIALIAS: 2 * max(span.step, 1) + 2}.get(method, 2)
-    shape = (int(min(reach, source)), output + BLOCK)
-    index, weights = np.zeros(shape, np.uint32), np.zeros(shape, np.float32)
-    counts, cover = np.zeros((1, shape[1]), np.uint32), np.zeros((1, shape[1]), np.float32)
-    most, *ranges = _fill(method, *span, source, output, stride, index, weights, counts, cover)
-    return Taps(index[:most], weights[:most], counts, cover), ranges
+    length = -(-output // BLOCK) * BLOCK
+    starts, counts = np.zeros(length, np.uint32), np.zeros(length, np.uint32)
+    weights, cover = np.zeros((int(min(reach, source)), length), np.float32), np.zeros(length, np.float32)
+    most, *ranges = _fill(method, *span, source, output, starts, counts, weights, cover)
+    return Taps(starts, counts, weights[:most], cover), ranges
 
 
 @kernel
@@ -60,7 +65,7 @@ def _ramp(first: int, last: int, centre: float, radius: float) -> float:
     return max(last - first + 1, 0) * (1 - abs((first + last) / 2 - centre) / radius)
 
 
-@kernel("i8, f8, f8, i8, i8, i8, i8, i8, u4[:, ::1], f4[:, ::1], u4[:, ::1], f4[:, ::1]")
+@kernel("i8, f8, f8, i8, i8, i8, i8, u4[::1], u4[::1], f4[:, ::1], f4[::1]")
 def _fill(
     method: int,
     start: float,
@@ -69,10 +74,9 @@ def _fill(
     count: int,
     source: int,
     output: int,
-    stride: int,
-    index: sl.Array,
-    weights: sl.Array,
+    starts: sl.Array,
     counts: sl.Array,
+    weights: sl.Array,
     cover: sl.Array,
 ) -> tuple[int, int, int, int, int]:
     step = 1 / (count / length)  # rounded as OpenCV rounds it, which decides ties between nearest pixels
@@ -86,7 +90,7 @@ def _fill(
         if method in (NEAREST, NEAREST_EXACT):
             centre = float(math.floor(left if method == NEAREST else centre + 0.5 + 1e-9))
         elif method == AREA_GROWING:
-            beyond = (right - math.floor(left) - 1) / step
+            beyond = float(np.float32(i - offset + 1 - (math.floor(left) + 1 - start) * (count / length)))
             centre = math.floor(left) + (beyond - math.floor(beyond) if beyond > 0 else 0.0)
         if method == AREA:
             first, last, total = math.floor(left), math.ceil(right) - 1, step
@@ -100,13 +104,13 @@ def _fill(
         found, covered = 0, 0.0
         for j in range(max(first, 0), min(last + 1, source)):
             share = min(right, j + 1.0) - max(left, float(j)) if method == AREA else 1 - abs(j - centre) / radius
-            if share > 1e-6 and found < len(index):
-                index[found, i] = MARGIN + j * stride if stride else j
+            if share > 1e-6 and found < len(weights):
+                starts[i] = j - found
                 weights[found, i] = share / total
                 covered += share / total
                 found += 1
                 read_from, read_to = min(read_from, j), max(read_to, j + 1)
                 made_from, made_to = min(made_from, i), i + 1
-        counts[0, i], cover[0, i] = found, 1.0 if covered > 1 - 1e-5 else covered
+        counts[i], cover[i] = found, 1.0 if covered > 1 - 1e-5 else covered
         most = max(most, found)
     return most, read_from, read_to, made_from, made_to

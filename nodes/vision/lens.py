@@ -1,0 +1,181 @@
+"""The `undistort` node."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+import sensorline as sl
+from sensorline.kernel import Kernel, kernel
+from sensorline.nodes.vision.color import YUV_FORMS, blank_image, demosaic, to_rgb
+from sensorline.nodes.vision.distortion import LENS, PINHOLE, Lens, lens_of, project
+from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
+
+_DEPTH = ("16UC1", "32FC1", "64FC1", "mono16")
+_INTERPOLATIONS = ("auto", "bilinear", "nearest")
+
+
+def _result_encoding(encoding: str) -> str:
+    return "rgb8" if encoding in YUV_FORMS else f"rgb{encoding[10:]}" if encoding.startswith("bayer") else encoding
+
+
+def _check(zoom: float, interpolation: str) -> None:
+    if not 0 < zoom < math.inf:
+        raise sl.SettingError("zoom", f"it must be above 0, not {zoom}", "1 keeps the camera's focal length")
+    if interpolation not in _INTERPOLATIONS:
+        remedy = sl.suggest(str(interpolation), _INTERPOLATIONS)
+        raise sl.SettingError("interpolation", f"{interpolation!r} is not known", remedy)
+
+
+def _ports(
+    intrinsics: Intrinsics | None,
+    distortion: list[float] | None,
+    model: str,
+    zoom: float,
+    interpolation: str,
+    upstream: Mapping[str, sl.Port] | None = None,
+) -> sl.Ports:
+    _check(zoom, interpolation)
+    upstream = upstream or {}
+    if intrinsics is not None:
+        matrix_of("intrinsics", intrinsics)
+        if distortion is None:
+            raise _no_distortion()
+    if distortion is not None:
+        try:
+            lens_of(sl.CameraInfo((1, 1), K=np.eye(3), D=np.array(distortion), model=model))
+        except sl.InputError as error:
+            raise sl.SettingError("distortion", str(error)) from None
+    facts = dict(upstream["image"].facts) if "image" in upstream else {}
+    if "encoding" in facts:
+        facts["encoding"] = _result_encoding(facts["encoding"])
+    inputs = {"image": sl.Port(sl.Image), "camera": sl.Port(sl.CameraInfo, optional="camera" not in upstream)}
+    return sl.Ports(inputs=inputs, outputs={"out": sl.Port(sl.Image, facts=facts)})
+
+
+def _no_distortion() -> sl.SettingError:
+    return sl.SettingError("intrinsics", "they say nothing of the lens", "Also set distortion: [k1, k2, p1, p2, k3]")
+
+
+def _warm(upstream: Mapping[str, sl.Port] | None = None) -> None:
+    known = upstream["image"].facts.get("encoding") if upstream and "image" in upstream else None
+    for encoding in [known] if known else ("rgb8", "mono8", "mono16"):
+        undistort(blank_image(encoding, 2, 2), intrinsics=(1, 1, 0, 0), distortion=[0.1])
+
+
+@sl.declare(ports=_ports, warm=_warm)
+def undistort(
+    image: sl.Image,
+    camera: sl.CameraInfo | None = None,
+    *,
+    intrinsics: Intrinsics | None = None,
+    distortion: list[float] | None = None,
+    model: Literal["plumb_bob", "rational_polynomial", "rational", "fisheye", "equidistant"] = "plumb_bob",
+    zoom: float = 1.0,
+    interpolation: Literal["auto", "bilinear", "nearest"] = "auto",
+    ctx: sl.Context | None = None,
+) -> sl.Image:
+    """Removes a lens's distortion, so that straight lines are straight.
+
+    It knows OpenCV's and ROS's plumb_bob, rational and fisheye (equidistant) models. Pixels that the lens did not see
+    are 0. A calibration made at another resolution of the same shape is scaled to the image.
+
+    Args:
+        image: Any encoding. YUV and Bayer images are first converted to RGB, which is a counted copy.
+        camera: A calibration to use instead of the image's own.
+        intrinsics: [fx, fy, cx, cy] in pixels, instead of the camera's. It needs `distortion` too.
+        distortion: Coefficients in OpenCV's order, instead of the camera's: k1, k2, p1, p2, k3, k4, k5, k6, s1 to s4,
+            as many as there are; or k1 to k4 for a fisheye.
+        model: What `distortion` describes: `plumb_bob`, `rational_polynomial` or `fisheye`.
+        zoom: Multiplies the focal length. Below 1 more of the scene is kept; above 1 blank borders are cut away.
+        interpolation: `bilinear` or `nearest`. `auto` is nearest for depth (16UC1, mono16, 32FC1, 64FC1), where a blend
+            would invent surfaces, and otherwise bilinear.
+
+    Returns:
+        An image of the same size, whose `camera` has the new K and no distortion.
+    """
+    ctx = ctx or sl.Context()
+    _check(zoom, interpolation)
+    if intrinsics is not None and distortion is None:
+        raise _no_distortion()
+    camera = find_camera(image, camera, intrinsics, "camera", "intrinsics")
+    if distortion is not None:
+        camera = sl.CameraInfo(camera.size, K=camera.K, D=np.asarray(distortion), model=model)
+    lens, data, encoding = lens_of(camera), image.data, _result_encoding(image.encoding)
+    ideal = sl.CameraInfo(camera.size, K=camera.K * [zoom, zoom, 1], D=np.zeros(5))
+    if encoding != image.encoding:
+        data = to_rgb(image) if image.encoding in YUV_FORMS else demosaic(image).data
+    if (lens[5] == PINHOLE and zoom == 1 and data is image.data) or not data.size:
+        return sl.Image(data, encoding=encoding, camera=ideal)
+    data = np.require(data, requirements=["C", "A"])
+    if data is not image.data:
+        ctx.count("bytes_copied", data.nbytes)
+    nearest = interpolation == "nearest" or (interpolation == "auto" and encoding in _DEPTH)
+    out, (width, height) = ctx.empty(data.shape, data.dtype), image.size
+    remap = _remapper(data.dtype.name, data.size // (width * height))
+    remap(data.reshape(-1), _sources(lens, zoom, image.size), nearest, out.reshape(-1))
+    return sl.Image(out, encoding=encoding, camera=ideal)
+
+
+@functools.lru_cache(maxsize=8)
+def _sources(lens: Lens, zoom: float, size: tuple[int, int]) -> sl.Array:
+    sources = np.empty((size[1], size[0], 2), np.float32)
+    _find_sources(lens, zoom, sources)
+    return sources
+
+
+@kernel(f"{LENS}, f8, f4[:, :, ::1]")
+def _find_sources(lens: Any, zoom: float, out: sl.Array) -> None:
+    """Where each ideal pixel lies in the real image, plus one so that it is positive; or (0, 0) if it is outside."""
+    (fx, skew, cx, fy, cy), (height, width, _) = lens[:5], out.shape
+    for row in range(height):
+        y = (row - cy) / (fy * zoom)
+        for column in range(width):
+            u, v = project((column - cx - skew * zoom * y) / (fx * zoom), y, lens)
+            inside = -1 < u < width and -1 < v < height
+            out[row, column, 0], out[row, column, 1] = (u + 1, v + 1) if inside else (0.0, 0.0)
+
+
+@functools.cache
+def _remapper(dtype: str, channels: int) -> Kernel:
+    """With the number of channels a constant, the innermost loop is unrolled."""
+    whole = np.dtype(dtype).kind != "f"
+    real = np.float32 if np.dtype(dtype).itemsize <= 2 or dtype == "float32" else np.float64
+    half = real(0.5 if whole else 0)
+    signed = np.dtype(dtype).kind == "i"
+
+    @kernel(f"const {dtype}[::1], f4[:, :, ::1], b1, {dtype}[::1]", fastmath={"contract"})
+    def remap(pixels: sl.Array, sources: sl.Array, nearest: bool, out: sl.Array) -> None:
+        height, width, _ = sources.shape
+        for row in range(height):
+            for column in range(width):
+                u, v, to = sources[row, column, 0], sources[row, column, 1], (row * width + column) * channels
+                if nearest:
+                    u, v = u + np.float32(0.5), v + np.float32(0.5)
+                x, y = np.intp(u) - 1, np.intp(v) - 1
+                at = (y * width + x) * channels
+                if nearest:
+                    seen = 0 <= x < width and 0 <= y < height
+                    for c in range(channels):
+                        out[np.uintp(to + c)] = pixels[np.uintp(at + c)] if seen else 0
+                    continue
+                across, down = real(u - np.float32(x + 1)), real(v - np.float32(y + 1))
+                inside = 0 <= x < width - 1 and 0 <= y < height - 1
+                for c in range(channels):
+                    above, below = at + c, at + c + width * channels
+                    if inside:
+                        p, q = real(pixels[np.uintp(above)]), real(pixels[np.uintp(above + channels)])
+                        r, s = real(pixels[np.uintp(below)]), real(pixels[np.uintp(below + channels)])
+                    else:
+                        left, right, top, bottom = 0 <= x < width, x + 1 < width, 0 <= y < height, y + 1 < height
+                        p = real(pixels[above] if left and top else 0)
+                        q = real(pixels[above + channels] if right and top else 0)
+                        r = real(pixels[below] if left and bottom else 0)
+                        s = real(pixels[below + channels] if right and bottom else 0)
+                    p, r = p + across * (q - p), r + across * (s - r)
+                    value = p + down * (r - p) + half
+                    out[np.uintp(to + c)] = np.floor(value) if signed else value
+
+    return remap
