@@ -282,6 +282,13 @@ def test_a_bad_signature_is_reported(signature):
         kernel(signature)(lambda x: x).warm()
 
 
+def test_a_kernel_that_holds_an_address_works_but_is_not_cached(folders, caplog):
+    table = np.arange(200_000.0)
+    assert kernel("i8")(lambda i: table[i])(7) == 7
+    assert "cannot be cached" in caplog.text
+    assert all(path.suffix == ".lock" for path in folders.cache.iterdir())
+
+
 def test_misaligned_arrays_give_the_right_result_and_a_warning(caplog):
     values, out = (np.zeros(33, np.uint8)[1:].view(np.float64) for _ in range(2))
     values[:] = range(4)

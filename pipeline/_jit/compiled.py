@@ -124,7 +124,7 @@ class Compiled:
     def _entry_point(self, signature: Types) -> Callable[..., Any]:
         with global_compiler_lock:
             if signature not in self._results:
-                self._results[signature] = self._obtain(signature) if self._digest else self._compile(signature)
+                self._results[signature] = self._obtain(signature)
         entry: Callable[..., Any] = self._results[signature].entry_point
         return entry
 
@@ -145,8 +145,14 @@ class Compiled:
                 if result := _load(store.read(key)):
                     return result
                 result = self._compile(signature)
-                if content := _dump(result):
+                if content := self._digest and _dump(result):
                     store.write(key, content)
+                else:
+                    _log.warning(
+                        "kernel %s cannot be cached, because it refers to a pointer, an object or a large global "
+                        "array. Pass that as an argument",
+                        self._name,
+                    )
                 return result
 
     def _compile(self, signature: Types) -> Any:
@@ -209,8 +215,12 @@ def _dump(result: Any) -> bytes | None:
         return None
     module = result.library._final_module
     outside = [s.name for s in (*module.functions, *module.global_variables) if s.is_declaration]
+    *parts, environments = result._reduce()
+    # Each environment costs the import of its module, and the code never mentions most of them beyond defining them.
+    text = str(module)
+    parts.append(tuple(environment for environment in environments if text.count(environment.env_name) > 1))
     try:
-        return bytes(serialize.dumps(([name for name in outside if not name.startswith("llvm.")], result._reduce())))
+        return bytes(serialize.dumps(([name for name in outside if not name.startswith("llvm.")], parts)))
     except (pickle.PicklingError, TypeError, AttributeError):
         return None
 
