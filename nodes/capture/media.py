@@ -88,13 +88,13 @@ def packets(stream: Any) -> Iterator[Any]:
     container, count = stream.container, 0
     ends: dict[int, int] = {}
     for packet in container.demux():
+        count += packet.stream_index == stream.index and packet.dts is not None
         if not packet.size:
             continue
         if (start := packet.pts if packet.pts is not None else packet.dts) is not None:
             index = packet.stream_index
             ends[index] = max(ends.get(index, start), start + (packet.duration or 0))
         if packet.stream_index == stream.index:
-            count += 1
             yield packet
     if short := missing_bytes(stream):
         raise EOFError(f"its last {short:,} bytes are missing")

@@ -1,7 +1,8 @@
 """The `video` source."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,77 +13,90 @@ from sensorline.nodes.capture.media import first_stamp, missing_bytes, nanosecon
 from sensorline.nodes.capture.pictures import Converter, Encoding
 
 
-def _decode(stream: Any, threads: int, report: Callable[[str], None]) -> Iterator[Any]:
-    """Every sound frame in display order. Whatever is wrong is passed to `report`, which may raise."""
-    av = sl.require("av", "video")
-    codec = stream.codec_context
-    codec.thread_count, codec.thread_type = threads, "FRAME"
-    codec.options = {"max_pixels": str(MAX_PIXELS), "err_detect": "crccheck+explode"}
-    # AVI stores only the order of decoding, so the nth frame shown takes the nth time.
-    times: collections.deque[int] | None = collections.deque() if stream.container.format.name == "avi" else None
+class _Frames:
+    """A stream's sound frames in display order, with their stamps."""
 
-    def frames(packet: Any) -> Iterator[Any]:
+    def __init__(
+        self, stream: Any, path: str | Path, fps: float | None, threads: int, damaged: str, ctx: sl.Context
+    ) -> None:
+        self._stream, self._path, self._fps, self._skip, self._ctx = stream, path, fps, damaged == "skip", ctx
+        self._failure = sl.require("av", "video").FFmpegError
+        codec = stream.codec_context
+        # With several frames in flight, which of them follow a damaged one would depend on the number of threads.
+        codec.thread_count, codec.thread_type = 1 if self._skip else threads, "FRAME"
+        codec.options = {"max_pixels": str(MAX_PIXELS), "err_detect": "crccheck+explode"}
+        # AVI stores only the order of decoding, so the nth frame shown takes the nth time.
+        self._avi = stream.container.format.name == "avi"
+        self._times: collections.deque[int] = collections.deque()
+        self._given, self._faults, self._early = 0, 0, 0
+        self._needs_key = True
+
+    def _report(self, fault: str) -> None:
+        where = f"{self._path} is damaged after {self._given} frames: {fault}"
+        if not self._skip:
+            raise sl.InputError(f"{where}. Copy it again, or set 'damaged: skip' to take the frames that are sound")
+        if not self._faults:
+            self._ctx.log.warning("%s. Such frames, and those that depend on them, are skipped and counted", where)
+        self._ctx.count("damaged")
+        self._faults, self._needs_key = self._faults + 1, True
+
+    def _decode(self, packet: Any) -> Iterator[Any]:
         try:
-            decoded = codec.decode(packet)
-        except av.FFmpegError as error:
-            report(f"a frame cannot be decoded ({reason(error)})")
-            if times:
-                times.popleft()
+            frames = self._stream.codec_context.decode(packet)
+        except self._failure as error:
+            self._report(f"a frame cannot be decoded ({reason(error)})")
             return
-        for frame in decoded:
-            if times:
-                frame.pts = times.popleft()
+        if self._avi and packet is not None:
+            self._times.append(packet.dts)
+        for frame in frames:
+            if self._times:
+                frame.pts = self._times.popleft()
             if frame.is_corrupt:
-                report("a frame is corrupt")
+                self._report("a frame is corrupt")
             else:
                 yield frame
 
-    fault = ""
-    try:
-        for packet in packets(stream):
-            if packet.is_corrupt:
-                report("a frame is incomplete")
-                continue
-            if times is not None:
-                times.append(packet.dts)
-            yield from frames(packet)
-    except av.FFmpegError as error:
-        fault = f"the rest cannot be read ({reason(error)})"
-    except EOFError as error:
-        fault = f"it is cut short: {error}"
-    yield from frames(None)
-    if fault:
-        report(fault)
+    def _pictures(self) -> Iterator[Any]:
+        fault = ""
+        try:
+            for packet in packets(self._stream):
+                if packet.is_corrupt:
+                    self._report("a frame is incomplete")
+                elif packet.is_keyframe or not self._needs_key:
+                    self._needs_key = False
+                    yield from self._decode(packet)
+                elif self._faults:
+                    self._report("a frame depends on a damaged one")
+                else:  # as in any recording of a stream that was already running
+                    if not self._early:
+                        self._ctx.log.warning("%s begins before a key frame, so its first frames are lost", self._path)
+                    self._ctx.count("before_key_frame")
+                    self._early += 1
+        except self._failure as error:
+            fault = f"the rest cannot be read ({reason(error)})"
+        except EOFError as error:
+            fault = f"it is cut short: {error}"
+        yield from self._decode(None)
+        if fault:
+            self._report(fault)
 
-
-def _read(
-    stream: Any, path: str | Path, fps: float | None, threads: int, damaged: str, ctx: sl.Context
-) -> Iterator[tuple[Any, int]]:
-    """Frames with their stamps."""
-    count, faults, last = 0, 0, None
-    base, zero, rate = stream.time_base, first_stamp(stream.container.metadata), stream.guessed_rate or 25
-
-    def report(fault: str) -> None:
-        nonlocal faults
-        where = f"{path} is damaged after {count} frames: {fault}"
-        if damaged != "skip":
-            raise sl.InputError(f"{where}. Copy it again, or set 'damaged: skip' to take the frames that are sound")
-        ctx.count("damaged")
-        if not faults:
-            ctx.log.warning("%s. Such frames are skipped and counted", where)
-        faults += 1
-
-    for frame in _decode(stream, threads, report):
-        if fps is not None:
-            stamp = tick(count + faults, fps)
-        elif frame.pts is not None:
-            stamp = zero + nanoseconds(frame.pts, base)
-        else:  # a bare stream has only the rate that its encoder wrote
-            stamp = 0 if last is None else last + tick(count, rate) - tick(count - 1, rate)
-        count, last = count + 1, stamp
-        yield frame, stamp
-    if not count:
-        raise sl.InputError(f"{path} holds no frame that can be decoded. Copy or record it again")
+    def __iter__(self) -> Iterator[tuple[Any, int]]:
+        stream = self._stream
+        base, zero = stream.time_base, first_stamp(stream.container.metadata)
+        rate, anchor = Fraction(stream.guessed_rate or 25), 0
+        for frame in self._pictures():
+            index = self._given + self._faults
+            if self._fps is not None:
+                stamp = tick(index, self._fps)
+            elif frame.pts is not None:
+                stamp = zero + nanoseconds(frame.pts, base)
+                anchor = stamp - nanoseconds(index, 1 / rate)
+            else:  # a bare stream has only the rate that its encoder wrote
+                stamp = anchor + tick(index, rate)
+            self._given += 1
+            yield frame, stamp
+        if not self._given:
+            raise sl.InputError(f"{self._path} holds no frame that can be decoded. Copy or record it again")
 
 
 def _ports(
@@ -104,7 +118,7 @@ def _ports(
                 f"{path} is cut short: its last {short:,} bytes are missing",
                 "Copy it again, or set 'damaged: skip' to take the frames that are there",
             )
-        frame, _ = next(_read(stream, path, fps, 1, damaged, sl.Context()))
+        frame, _ = next(iter(_Frames(stream, path, fps, 1, damaged, sl.Context())))
         facts: dict[str, Any] = {"encoding": encoding, "size": list(convert(frame).size)}
         if rate := fps or stream.average_rate or stream.guessed_rate:
             facts["fps"] = float(rate)
@@ -150,5 +164,5 @@ def video(
     positive("threads", threads)
     convert, meta = Converter(encoding, optional_calibration(calibration), ctx), frame_meta(frame)
     with open_stream(path, "video") as stream:
-        for picture, stamp in _read(stream, path, fps, threads, damaged, ctx):
+        for picture, stamp in _Frames(stream, path, fps, threads, damaged, ctx):
             yield sl.Message(convert(picture), stamp, meta)

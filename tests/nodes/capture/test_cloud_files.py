@@ -74,7 +74,8 @@ def test_random_pcd_files_read_back_exactly(read, encoding):
         types = [table.dtype[name] for name in table.dtype.names]
         header = (
             f"FIELDS {' '.join(table.dtype.names)}\nSIZE {' '.join(str(t.base.itemsize) for t in types)}\n"
-            f"TYPE {' '.join(t.base.kind.upper() for t in types)}\nCOUNT {' '.join(str(max([1, *t.shape])) for t in types)}\n"
+            f"TYPE {' '.join(t.base.kind.upper() for t in types)}\n"
+            f"COUNT {' '.join(str(max([1, *t.shape])) for t in types)}\n"
             f"WIDTH {len(table)}\nHEIGHT 1\nPOINTS {len(table)}\nDATA {encoding}\n"
         )
         body = as_text(table) if encoding == "ascii" else table.tobytes()

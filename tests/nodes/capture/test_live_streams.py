@@ -21,7 +21,7 @@ import PIL.Image
 import pytest
 
 import sensorline as sl
-from sensorline.nodes.capture import camera, microphone
+from sensorline.nodes.capture import camera, microphone, video
 from sensorline.nodes.capture.devices import SampleClock, capture_time
 from sensorline.nodes.capture.live import Arrival
 
@@ -109,6 +109,18 @@ def test_a_camera_that_drops_out_is_joined_again(serve, scheme, protocol):
     assert [round(m.value.data.mean() / 4) for m in messages] == list(range(50))
     assert ctx.counts["reconnects"] == 2 and messages[0].meta == {"frame": "cam"}
     assert (np.diff([before, *(m.stamp for m in messages), time.time_ns()]) > 0).all()
+
+
+def test_the_manuals_graph_films_a_stream_until_it_is_stopped(serve, doc_blocks, tmp_path):
+    done = threading.Event()
+    address = serve(lambda reader, send, _: rtsp(reader, send, (100 for _ in iter(lambda: done.wait(0.02), True))))
+    (tmp_path / "g.yaml").write_text(doc_blocks("docs/capture.md", "yaml")[2] + "outputs: {seen: camera}\n")
+    with sl.Pipeline(tmp_path / "g.yaml", params={"source": f"rtsp://{address}"}, placement="single") as pipeline:
+        stamps = [pipeline.output("seen").get(120).stamp for _ in range(10)]
+    done.set()
+    filmed = list(video(path=tmp_path / "camera.mp4"))
+    assert all(abs(m.value.data.mean() - 100) < 3 for m in filmed)
+    assert abs(filmed[0].stamp - stamps[0]) < PATIENT
 
 
 def test_a_silent_camera_does_not_hold_up_a_stop(serve):

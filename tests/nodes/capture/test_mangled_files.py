@@ -17,7 +17,7 @@ import pytest
 import sensorline as sl
 from sensorline.nodes.capture import calibration, clouds, csv, images
 
-PCD = b"VERSION .7\nFIELDS x y z rgb _\nSIZE 4 4 8 4 1\nTYPE F F F F U\nCOUNT 1 1 1 1 2\nWIDTH 2\nHEIGHT 1\nPOINTS 2\nDATA "
+PCD = b"FIELDS x y z rgb _\nSIZE 4 4 8 4 1\nTYPE F F F F U\nCOUNT 1 1 1 1 2\nWIDTH 2\nHEIGHT 1\nPOINTS 2\nDATA "
 PLY = (
     b"ply\nformat %s 1.0\nelement a 1\nproperty int b\nelement vertex 2\nproperty float x\nproperty double y\n"
     b"property short z\nproperty uchar red\nproperty uchar green\nproperty uchar blue\n"

@@ -174,6 +174,27 @@ def test_overwritten_bytes_are_noticed(tmp_path, data, threads):
         list(video(path=path, threads=threads, encoding="yuv420p"))
 
 
+def test_skipping_resumes_at_the_next_key_frame(tmp_path):
+    path = encode(tmp_path / "a.mp4", scene(), options={"g": "10", "bf": "0"})
+    sound, raw, ctx = list(video(path=path)), bytearray(path.read_bytes()), Counting()
+    with av.open(str(path)) as container:
+        at = container.streams.video[0].index_entries[14].pos
+    raw[at : at + 4] = b"\x7f" * 4
+    path.write_bytes(raw)
+    assert list(video(path=path, damaged="skip", ctx=ctx)) == sound[:14] + sound[20:]
+    assert ctx.counts["damaged"] == 6
+
+
+def test_a_recording_that_joined_a_running_stream_counts_what_it_cannot_show(tmp_path):
+    path = encode(tmp_path / "a.ts", scene(), options={"g": "10", "bf": "0"})
+    sound, raw, ctx = list(video(path=path)), path.read_bytes(), Counting()
+    with av.open(str(path)) as container:
+        at = [packet.pos for packet in container.demux()][4]
+    path.write_bytes(raw[at:])
+    assert list(video(path=path, ctx=ctx)) == sound[10:]
+    assert ctx.counts["before_key_frame"] == 6
+
+
 def test_the_check_refuses_what_is_no_video(tmp_path):
     whole = encode(tmp_path / "clip.mp4", scene()).read_bytes()
     for name, content in {"empty.mp4": b"", "junk.mp4": b"junk" * 99, "notes.txt": b"hello\n" * 999}.items():
