@@ -55,6 +55,7 @@ class Publish:
         key: str | Path | None = None,
         clients: Sequence[str | Path] = (),
         insecure: bool = False,
+        ctx: sl.Context | None = None,
     ) -> None:
         from sensorline.formats import dumps
         from sensorline.nodes.network.server import Server
@@ -64,13 +65,13 @@ class Publish:
         access = check_access(address, key, "clients", clients, insecure)
         lossless = overflow == "block"
         self._dumps, self._address, self._max_size = dumps, access.address, max_size
-        self._ctx = sl.Context()
+        self._ctx = ctx or sl.Context()
         self._give_up = math.inf
         self._reported: Counter[str] = Counter()
         self._ledger = Ledger(
             secrets.token_hex(8), queue=queue or (8 if lossless else 1), lossless=lossless, subscribers=subscribers
         )
-        self._server = Server(access, self._ledger)
+        self._server = Server(access, self._ledger, self._ctx.log)
 
     @staticmethod
     def ports(
@@ -85,8 +86,7 @@ class Publish:
         _check_queue(overflow, queue, subscribers)
         return sl.Ports(warnings=check_access(address, key, "clients", clients, insecure).warnings)
 
-    def __call__(self, message: sl.Message[Any], ctx: sl.Context | None = None) -> None:
-        self._use(ctx)
+    def __call__(self, message: sl.Message[Any]) -> None:
         body = self._dumps(message)
         self._ctx.count("bytes_copied", len(body))
         digest = wire.digest(body)
@@ -109,9 +109,8 @@ class Publish:
                 self._server.serve()
                 self._report()
 
-    def flush(self, ctx: sl.Context | None = None) -> None:
+    def flush(self) -> None:
         """Ends the stream, unless the run was stopped, and waits for the acknowledgements."""
-        self._use(ctx)
         ledger = self._ledger
         with self._server.changed:
             if self._ctx.wait(0):
@@ -137,10 +136,6 @@ class Publish:
             self._server.close()
             self._ledger.close()
             self._report()
-
-    def _use(self, ctx: sl.Context | None) -> None:
-        if ctx is not None:
-            self._ctx, self._server.log = ctx, ctx.log
 
     def _wait(self, ready: Callable[[], bool]) -> bool:
         """Waits, with the lock held on entry. False if the run is stopping and the wait was given up."""

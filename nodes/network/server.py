@@ -27,11 +27,10 @@ class Server:
     So a message leaves from the thread that published it, with no hand-over.
     """
 
-    def __init__(self, access: Access, ledger: Ledger) -> None:
+    def __init__(self, access: Access, ledger: Ledger, log: logging.Logger) -> None:
         self.changed = threading.Condition()
-        self.log = logging.getLogger("sensorline.node")
         self.counts: Counter[str] = Counter()
-        self._access, self._ledger = access, ledger
+        self._access, self._ledger, self._log = access, ledger, log
         self._warned: set[str] = set()
         self._closing = False
         self._failure: Exception | None = None
@@ -88,7 +87,7 @@ class Server:
         """Logs each text once, and only so many, since strangers can cause them."""
         if text not in self._warned and len(self._warned) < 100:
             self._warned.add(text)
-            self.log.warning("%s", text)
+            self._log.warning("%s", text)
 
     def _run(self) -> None:
         due = 0.0
@@ -128,7 +127,7 @@ class Server:
             return
         if self._ledger.hear(route, request):
             self.counts["connections"] += 1
-            self.log.info("a subscriber connected to %s", self._access.address)
+            self._log.info("a subscriber connected to %s", self._access.address)
 
     def _send(self, probe: bool) -> None:
         for route in list(self._ledger.peers):
@@ -139,4 +138,4 @@ class Server:
                 if error.errno not in (zmq.EHOSTUNREACH, zmq.EAGAIN):
                     raise
                 self._ledger.forget(route)
-                self.log.info("a subscriber left %s", self._access.address)
+                self._log.info("a subscriber left %s", self._access.address)

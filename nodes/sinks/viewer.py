@@ -49,7 +49,12 @@ class View:
     waits = True
 
     def __init__(
-        self, *, path: str | Path | None = None, port: int | None = None, over: Mapping[str, str] | None = None
+        self,
+        *,
+        path: str | Path | None = None,
+        port: int | None = None,
+        over: Mapping[str, str] | None = None,
+        ctx: sl.Context | None = None,
     ) -> None:
         self._path = _check(path, port)
         self._rr = rr = sl.require("rerun", "view")
@@ -61,13 +66,13 @@ class View:
         self._shown: dict[str, int] = {}
         self._dates: bool | None = None
         self._unflushed = 0
-        self._url = ""
-        sinks = []
+        self._ctx = ctx or sl.Context()
+        url, sinks = "", []
         if port is not None or path is None:
             port = port or _DEFAULT_PORT
             _check_free(port)
             sinks.append(rr.RelayServerSink("127.0.0.1", port, server_memory_limit="256MiB"))
-            self._url = sinks[0].uri
+            url = sinks[0].uri
         if self._path is not None:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,7 +85,9 @@ class View:
         try:
             self._stream.set_sinks(*sinks)
         except RuntimeError as error:
-            raise sl.SensorlineError(f"cannot open {self._path or self._url}: {error}") from None
+            raise sl.SensorlineError(f"cannot open {self._path or url}: {error}") from None
+        if url:
+            self._ctx.log.info("to watch, run: rerun %s", url)
 
     @staticmethod
     def ports(
@@ -94,11 +101,7 @@ class View:
             sl.require("rerun", "view")
         return sl.Ports()
 
-    def __call__(self, ctx: sl.Context | None = None, **inputs: sl.Message[Any] | None) -> None:
-        ctx = ctx or sl.Context()
-        if self._url:
-            ctx.log.info("to watch, run: rerun %s", self._url)
-            self._url = ""
+    def __call__(self, **inputs: sl.Message[Any] | None) -> None:
         matched: Mapping[str, Any] = inputs  # a window is a list
         messages = [
             (name, message)
@@ -110,7 +113,7 @@ class View:
         for name, message in sorted(messages, key=lambda pair: not isinstance(pair[1].value, sl.Image | sl.Pose)):
             if self._shown.get(name) != message.stamp:  # `latest` gives one message many times
                 self._shown[name] = message.stamp
-                self._show(name, message, ctx)
+                self._show(name, message)
 
     def close(self) -> None:
         """Finishes the file, and stops serving."""
@@ -119,7 +122,7 @@ class View:
             stream, self._stream = self._stream, None
             stream.disconnect()
 
-    def _show(self, name: str, message: sl.Message[Any], ctx: sl.Context) -> None:
+    def _show(self, name: str, message: sl.Message[Any]) -> None:
         rr, stream = self._rr, self._stream
         if self._dates is None:
             self._dates = message.stamp > _EPOCH_LIKE
@@ -127,7 +130,7 @@ class View:
             stream.set_time("stamp", timestamp=np.datetime64(message.stamp, "ns"))
         else:
             stream.set_time("stamp", duration=np.timedelta64(message.stamp, "ns"))
-        place = self._place(name, message, ctx)
+        place = self._place(name, message)
         if not isinstance(message.value, sl.Pose):
             if self._places.get(name, place) != place:
                 stream.log(list(self._places[name]), rr.Clear(recursive=False))
@@ -136,9 +139,9 @@ class View:
             size = sum(batch.as_arrow_array().nbytes for batch in shape.as_component_batches())
             self._make_room(size)
             stream.log(list(entity), shape, strict=True)  # as a list, so that a name is never parsed as a path
-            ctx.count("bytes_copied", size)
+            self._ctx.count("bytes_copied", size)
 
-    def _place(self, name: str, message: sl.Message[Any], ctx: sl.Context) -> Entity:
+    def _place(self, name: str, message: sl.Message[Any]) -> Entity:
         """Rerun draws an entity in the space of its parent."""
         value = message.value
         if isinstance(value, sl.Image):
@@ -147,7 +150,9 @@ class View:
             if name in self._over or len(self._images) == 1:
                 return (self._over.get(name) or min(self._images), name)
             if self._images and self._places.get(name) != (name,):
-                ctx.log.warning("there are several images, so '%s' is shown alone. Set 'over' to choose one", name)
+                self._ctx.log.warning(
+                    "there are several images, so '%s' is shown alone. Set 'over' to choose one", name
+                )
         elif isinstance(value, sl.Pose):
             own = (name, value.child) if value.child else (name,)
             place = self._poses.setdefault((name, value.child), (*self._frames.get(value.parent, ()), *own))

@@ -116,8 +116,8 @@ def serve(address):
     started = []
 
     def start(**settings):
-        started.append(publish(address=address, **settings))
-        return started[-1], Counting()
+        started.append(publish(address=address, ctx=(ctx := Counting()), **settings))
+        return started[-1], ctx
 
     yield start
     for node in started:

@@ -19,13 +19,13 @@ class Reading:
     levels: tuple
 
 
-def send(node, ctx, stamps, value=1):
+def send(node, stamps, value=1):
     for stamp in stamps:
-        node(sl.Message(value, stamp), ctx)
+        node(sl.Message(value, stamp))
 
 
 def finish(node, ctx):
-    node.flush(ctx)
+    node.flush()
     node.close()
     lost = sum(count for name, count in ctx.counts.items() if name.startswith("dropped_"))
     assert ctx.counts["published"] == ctx.counts["delivered"] + lost
@@ -50,7 +50,7 @@ def test_every_payload_crosses_with_its_stamp_and_meta(serve, listen):
     listener = listen()
     node, ctx = serve(queue=2)
     for message in sent:
-        node(message, ctx)
+        node(message)
     finish(node, ctx)
     listener.stamps()
     assert listener.messages == sent
@@ -59,11 +59,11 @@ def test_every_payload_crosses_with_its_stamp_and_meta(serve, listen):
 
 def test_progress_arrives_after_the_messages_before_it(serve, listen, until):
     node, ctx = serve()
-    send(node, ctx, [1, 2])
+    send(node, [1, 2])
     node.progress(50)
     listener = listen()
     until(lambda: sl.Progress(50) in listener.items)
-    send(node, ctx, [50])
+    send(node, [50])
     finish(node, ctx)
     listener.stamps()
     assert listener.items == [sl.Message(1, 1), sl.Message(1, 2), sl.Progress(50), sl.Message(1, 50)]
@@ -79,7 +79,7 @@ def test_an_empty_stream_ends_a_subscriber_that_comes_late(serve, listen):
 
 def test_a_subscriber_that_does_not_read_holds_back_exactly_queue_messages(serve, address, counting, until):
     node, ctx = serve(queue=3)
-    sending = threading.Thread(target=lambda: (send(node, ctx, range(50)), finish(node, ctx)))
+    sending = threading.Thread(target=lambda: (send(node, range(50)), finish(node, ctx)))
     sending.start()
     source = subscribe(address=address)(counting())
     assert [next(source).stamp for _ in range(5)] == [0, 1, 2, 3, 4]  # the fifth is not yet acknowledged
@@ -92,12 +92,12 @@ def test_a_subscriber_that_does_not_read_holds_back_exactly_queue_messages(serve
 
 def test_a_restarted_subscriber_carries_on_where_the_last_one_stopped(serve, listen, address, counting, until):
     node, ctx = serve()
-    send(node, ctx, range(3))
+    send(node, range(3))
     source = subscribe(address=address)(counting())
     assert [next(source).stamp for _ in range(3)] == [0, 1, 2]
     source.close()
     until(lambda: node.progress(3) or ctx.counts["delivered"] == 3)
-    send(node, ctx, range(3, 6))
+    send(node, range(3, 6))
     second = listen()
     finish(node, ctx)
     assert second.stamps() == [3, 4, 5]
@@ -107,20 +107,20 @@ def test_a_restarted_subscriber_carries_on_where_the_last_one_stopped(serve, lis
 def test_each_of_two_awaited_subscribers_gets_everything(serve, listen, until):
     node, ctx = serve(subscribers=2)
     early = listen()
-    send(node, ctx, range(8))
+    send(node, range(8))
     until(lambda: len(early.messages) == 8)
     late = listen()
-    send(node, ctx, range(8, 30))
+    send(node, range(8, 30))
     finish(node, ctx)
     assert early.stamps() == late.stamps() == list(range(30))
 
 
 def test_newest_only_gives_a_busy_subscriber_the_newest_and_counts_the_gap(serve, address, counting):
     node, ctx = serve(overflow="drop_oldest")
-    send(node, ctx, range(10))
+    send(node, range(10))
     source = subscribe(address=address)(far := counting())
     assert next(source).stamp == 9
-    send(node, ctx, range(10, 100))
+    send(node, range(10, 100))
     assert next(source).stamp == 99
     ending = threading.Thread(target=finish, args=(node, ctx))
     ending.start()
@@ -133,12 +133,12 @@ def test_newest_only_gives_a_busy_subscriber_the_newest_and_counts_the_gap(serve
 def test_a_stopped_publisher_is_waited_for_and_repeated_stamps_are_dropped(serve, listen, until):
     listener = listen()
     node, ctx = serve()
-    send(node, ctx, range(5))
+    send(node, range(5))
     until(lambda: len(listener.messages) == 5)
     ctx.stop.set()
     finish(node, ctx)
     node, ctx = serve()
-    send(node, ctx, range(8))
+    send(node, range(8))
     finish(node, ctx)
     assert listener.stamps() == list(range(8))
     assert (listener.ctx.counts["stale"], listener.ctx.counts["publisher_restarts"]) == (5, 1)
@@ -149,7 +149,7 @@ def test_a_message_over_the_limit_is_reported_at_both_ends_and_the_rest_arrive(s
     node, ctx = serve(queue=1, **({"max_size": 1000} if end == "publisher" else {}))
     listener = listen(**({"max_size": 1000} if end == "subscriber" else {}))
     for stamp, size in enumerate([10, 100_000, 10, 100_000]):
-        node(sl.Message(np.zeros(size, np.uint8), stamp), ctx)
+        node(sl.Message(np.zeros(size, np.uint8), stamp))
     finish(node, ctx)
     assert listener.stamps() == [0, 2]
     assert ctx.counts["dropped_too_large"] == listener.ctx.counts["too_large"] == 2
@@ -164,7 +164,7 @@ def test_a_server_that_ignores_the_limit_does_not_wedge_the_subscriber(serve, li
         careless.send_multipart([careless.recv_multipart()[0], bytes(100_000)])
         until(lambda: listener.ctx.counts["disconnections"])
     node, ctx = serve()
-    send(node, ctx, [1])
+    send(node, [1])
     finish(node, ctx)
     assert listener.stamps() == [1]
 
@@ -176,7 +176,7 @@ def test_malformed_requests_are_counted_and_disturb_nobody(serve, listen, addres
         confused.connect(f"tcp://{address}")
         for frames in bad:
             confused.send_multipart(frames)
-        send(node, ctx, [1])
+        send(node, [1])
         until(lambda: node.progress(2) or ctx.counts["refused_requests"] == len(bad))
     listener = listen()
     finish(node, ctx)
@@ -188,7 +188,7 @@ def test_both_ends_give_up_when_the_run_is_stopped(serve, listen, until):
     lonely.ctx.stop.set()
     assert lonely.stamps() == []
     node, ctx = serve(queue=2)
-    sending = threading.Thread(target=lambda: (send(node, ctx, range(5)), finish(node, ctx)))
+    sending = threading.Thread(target=lambda: (send(node, range(5)), finish(node, ctx)))
     sending.start()
     until(lambda: ctx.counts["published"] == 2)
     ctx.stop.set()
@@ -202,7 +202,7 @@ def test_silence_beyond_the_timeout_fails(address):
 
 
 def test_the_wrong_payload_names_both_types(serve, address):
-    send(*serve(), [1], sl.Pose([0, 0, 0]))
+    send(serve()[0], [1], sl.Pose([0, 0, 0]))
     with pytest.raises(sl.InputError, match="sends Pose, not Image"):
         list(subscribe(address=address, payload="Image")())
 
@@ -215,7 +215,7 @@ def test_a_port_in_use_is_a_clear_error(serve, address):
 
 def test_only_a_listed_key_gets_in(serve, listen, keys, until, caplog):
     node, ctx = serve(key=keys / "robot.key", clients=[keys / "desk.pub"])
-    send(node, ctx, range(3))
+    send(node, range(3))
     stranger = listen(key=keys / "stranger.key", server=keys / "robot.pub")
     stranger.join(60)
     assert "refused this end's key" in str(stranger.error)
@@ -234,7 +234,7 @@ def test_the_documented_client_needs_nothing_of_sensorline(serve, address, keys,
     node, ctx = serve(key=keys / "robot.key", clients=[keys], queue=2)
     with subprocess.Popen([sys.executable, "-c", code, address], cwd=keys, stdout=subprocess.PIPE, text=True) as client:
         for i in range(6):
-            node(sl.Message(sl.Image(np.full((4, 5, 3), i, np.uint8), encoding="rgb8"), i, {"frame": "eye"}), ctx)
+            node(sl.Message(sl.Image(np.full((4, 5, 3), i, np.uint8), encoding="rgb8"), i, {"frame": "eye"}))
         finish(node, ctx)
         lines = client.communicate(timeout=60)[0].splitlines()
     assert lines == [f"{i} (4, 5, 3) {60 * i} {{'frame': 'eye'}}" for i in range(6)]
