@@ -81,7 +81,8 @@ class Model:
         wiring = self._wiring = Wiring(info, devices, {"state": state, "constants": constants, "batch": batch})
         self._constants = {name: sl.Tensor(array).to(wiring.devices[name]) for name, array in wiring.constants.items()}
         self._first_state: Mapping[str, Any] = wiring.first_state()
-        self._state, self._reset_at = self._first_state, None
+        self._state: Mapping[str, Any] = self._first_state
+        self._reset_at: int | None = None
         self._results = Results(self._session, wiring.fixed_outputs(()), wiring.devices, self._ctx)
 
     @staticmethod

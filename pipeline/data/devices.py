@@ -92,7 +92,7 @@ def upload(array: Array, device: str) -> Any:
     code = code_of(array.dtype)
     value = _allocate(array.shape, code, device)
     if array.size:
-        array = np.require(array, dtype_of(code), "CA")
+        array = np.require(array, dtype_of(code), ["C", "A"])
         if device.startswith("cuda"):  # a built-in provider has no copier on the runtime's environment
             value.update_inplace(array)
         else:

@@ -34,7 +34,8 @@ def dtype_of(code: int) -> np.dtype[Any]:
         return np.dtype(_NAMES[code - 1])
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, _NAMES[code - 1]))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _NAMES[code - 1]))
+    return dtype
 
 
 def code_named(name: str) -> int | None:
@@ -72,5 +73,5 @@ def pack_bits(array: Array, bits: int) -> Array:
 
 def unpack_bits(packed: Array, bits: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """The inverse of `pack_bits`."""
-    spread = (packed[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+    spread: Array = (packed[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
     return spread.reshape(-1)[: int(np.prod(shape, dtype=np.int64))].view(dtype).reshape(shape)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sensorline.models.info import ModelInfo, TensorSpec, model_info
     from sensorline.models.placement import Operator, Placement, choose_provider, place_operators
     from sensorline.models.session import Session
+    from sensorline.models.surgery import split_model
     from sensorline.models.tensor_files import read_tensor, write_tensor
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "model_info",
     "place_operators",
     "read_tensor",
+    "split_model",
     "usable_cores",
     "write_tensor",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "info": ("ModelInfo", "TensorSpec", "model_info"),
     "placement": ("Operator", "Placement", "choose_provider", "place_operators"),
     "session": ("Session",),
+    "surgery": ("split_model",),
     "tensor_files": ("read_tensor", "write_tensor"),
 }
 

@@ -26,7 +26,7 @@ class Slot:
     `simple` says that the runtime's own `numpy()` gives a view of an output.
     """
 
-    __slots__ = ("code", "device", "direct", "handle", "simple", "spec")
+    __slots__ = ("_admitted", "code", "device", "direct", "handle", "simple", "spec")
 
     def __init__(self, spec: TensorSpec, device: str, handle: Any) -> None:
         self.spec, self.device, self.handle = spec, device, handle
@@ -34,6 +34,17 @@ class Slot:
         bindable = self.code != STRING and self.code not in PACKED_BITS
         self.direct = spec.dtype if bindable and device == "cpu" else None
         self.simple = self.direct is not None and spec.dtype.isbuiltin == 1
+        self._admitted: tuple[int, ...] | None = None
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the runtime takes an output buffer of this shape. It trusts the declared one, right or wrong."""
+        declared = self.spec.shape
+        if shape == self._admitted or declared is None or (not declared and shape == (1,)):
+            return True
+        if len(shape) != len(declared) or any(type(a) is int and a != b for a, b in zip(declared, shape, strict=True)):
+            return False
+        self._admitted = shape
+        return True
 
 
 def _flaw(array: Array, dtype: np.dtype[Any]) -> tuple[str, str] | None:

@@ -60,10 +60,11 @@ class ModelInfo:
     def __init__(self, source: Source, runtime: Any) -> None:
         proto = source.proto
         declared = () if proto is None else (*proto.graph.input, *proto.graph.output)
-        scalars = {item.name for item in declared if item.type.tensor_type.HasField("shape")}
+        # The runtime reports a scalar and an unknown rank alike.
+        ranked = {item.name for item in declared if item.type.tensor_type.HasField("shape")}
 
         def specs(items: Any, role: str) -> dict[str, TensorSpec]:
-            return {item.name: _spec(item, role, source.name, proto is None or item.name in scalars) for item in items}
+            return {item.name: _spec(item, role, source.name, item.name in ranked) for item in items}
 
         self.name = source.name
         self.files: tuple[Path, ...] = source.files

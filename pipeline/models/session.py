@@ -144,10 +144,7 @@ class Session:
             held: dict[str, Any] = {}  # the binding does not keep its memory alive
             shapes: tuple[Any, ...] = ()
             for name, value in inputs.items():
-                slot = self._inputs.get(name)
-                if slot is None:
-                    self.info.input(name)
-                    raise AssertionError(name)
+                slot = self._inputs.get(name) or self._inputs[self.info.input(name).name]  # the lookup lists the names
                 if type(value) is Tensor and value._array is not None:
                     value = value._array
                 if type(value) is np.ndarray and value.dtype is slot.direct and value.flags.num & READABLE == READABLE:
@@ -279,7 +276,7 @@ class Session:
             if buffer.device != slot.device and buffer.device not in self.providers:
                 raise InputError(f"out['{slot.spec.name}'] is on {buffer.device}, which this session does not use")
             device, value = buffer.device, buffer._value
-        elif slot.code == STRING or slot.code in PACKED_BITS:
+        elif slot.code == STRING or slot.code in PACKED_BITS or not slot.admits(buffer.shape):
             return False
         else:
             device, value = "cpu", borrow(buffer, slot.code)
@@ -295,7 +292,7 @@ class Session:
     def _fill(self, name: str, buffer: Any, tensor: Tensor) -> Tensor:
         if buffer.shape != tensor.shape:
             raise InputError(
-                f"out['{name}'] must have exactly the shape {list(tensor.shape)}, not {list(buffer.shape)}"
+                f"out['{name}'] must have exactly the result's shape, {list(tensor.shape)}, not {list(buffer.shape)}"
             )
         Tensor(buffer)[...] = tensor.to("cpu").numpy()
         self.bytes_copied += buffer.nbytes
