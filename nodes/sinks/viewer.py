@@ -36,8 +36,9 @@ class View:
     drop_oldest`. It makes no connection of its own and sends no analytics; the viewer is a separate program, whose own
     are switched off by `rerun analytics disable`.
 
-    Each input appears under its port's name at its own stamp, so give `match: window` to inputs that are not stamped
-    like the trigger. A cloud, scan or pose moves with the pose whose `child` is its frame.
+    Each input appears under its port's name at its own stamp. The trigger is the first by name that has no `match`;
+    give `match: window` to those that are stamped differently. A cloud, scan or pose moves with the pose whose `child`
+    is its frame.
 
     Args:
         inputs: Any number of ports, with any names and payloads.
@@ -101,11 +102,10 @@ class View:
             sl.require("rerun", "view")
         return sl.Ports()
 
-    def __call__(self, **inputs: sl.Message[Any] | None) -> None:
-        matched: Mapping[str, Any] = inputs  # a window is a list
+    def __call__(self, **inputs: sl.Message[Any] | list[sl.Message[Any]] | None) -> None:
         messages = [
             (name, message)
-            for name, given in matched.items()
+            for name, given in inputs.items()
             for message in ([given] if isinstance(given, sl.Message) else given or ())
         ]
         self._stream.set_log_time_enabled(False)

@@ -187,3 +187,18 @@ def test_live_it_listens_on_loopback_only_and_starts_no_analytics(read, tmp_path
     assert [(tuple(s.laddr), s.status) for s in sockets] == [(("127.0.0.1", port), "LISTEN")]
     assert child.returncode == 0 and not list(home.iterdir())
     assert read(tmp_path / "run.rrd") == {("/level", "Scalars:scalars"): {1: [1]}}
+
+
+def test_in_a_graph_streams_of_different_rates_all_arrive(read, tmp_path):
+    stamps = {"a": range(0, 50, 10), "fast": range(0, 41, 3), "rare": range(0, 40, 20)}
+    wires = {"a": "inputs/a", "fast": {"from": "inputs/fast", "match": "window"}, "rare": "inputs/rare"}
+    graph = {
+        "version": 1,
+        "inputs": dict.fromkeys(stamps, "int"),
+        "nodes": {"see": {"uses": "view", "inputs": wires, "with": {"path": str(tmp_path / "run.rrd")}}},
+    }
+    sl.run(
+        graph, inputs={name: [sl.Message(t, t) for t in times] for name, times in stamps.items()}, placement="single"
+    )
+    got = {entity[1:]: rows for (entity, _), rows in read(tmp_path / "run.rrd").items()}
+    assert got == {name: {t: [t] for t in times} for name, times in stamps.items()}
