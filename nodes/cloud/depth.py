@@ -8,8 +8,10 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.cloud import lens, settings
+from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import scratch, take
+from sensorline.nodes.vision import distortion
+from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
 
 _METRES_PER_UNIT: dict[type, float] = {np.uint16: 0.001, np.float32: 1.0, np.float64: 1.0}
 _RGB = {"rgb8": slice(0, 3), "rgba8": slice(0, 3), "bgr8": slice(2, None, -1), "bgra8": slice(2, None, -1)}
@@ -106,7 +108,7 @@ def _colours(color: sl.Image, size: tuple[int, int], pixels: sl.Array, ctx: sl.C
 
 def _ports(
     depth_scale: float | None,
-    intrinsics: settings.Intrinsics | None,
+    intrinsics: Intrinsics | None,
     min_depth: float,
     max_depth: float,
     upstream: Mapping[str, sl.Port],
@@ -114,7 +116,7 @@ def _ports(
     if depth_scale is not None:
         settings.positive("depth_scale", depth_scale)
     if intrinsics is not None:
-        settings.pinhole(intrinsics)
+        matrix_of("intrinsics", intrinsics)
     _limits(min_depth, max_depth)
     if "depth" in upstream and "encoding" in upstream["depth"].facts:
         _check_encoding(upstream["depth"].facts["encoding"])
@@ -129,7 +131,7 @@ def depth_to_cloud(
     camera: sl.CameraInfo | None = None,
     *,
     depth_scale: float | None = None,
-    intrinsics: settings.Intrinsics | None = None,
+    intrinsics: Intrinsics | None = None,
     min_depth: float = 0.0,
     max_depth: float = math.inf,
     ctx: sl.Context | None = None,
@@ -162,16 +164,18 @@ def depth_to_cloud(
     usual = meta.get("depth_scale", _METRES_PER_UNIT[data.dtype.type])
     scale = settings.positive("depth_scale", usual if depth_scale is None else depth_scale)
     limits = _limits(min_depth, max_depth, scale, data.dtype.kind == "u")
-    optics = lens.choose(intrinsics, camera or depth.camera, size)
+    lens = distortion.lens_of(find_camera(depth, camera, intrinsics, "camera", "intrinsics"))
+    fx, skew, cx, fy, cy, kind = lens[:6]
+    distorts = skew or kind != distortion.PINHOLE
     if not (data.flags.c_contiguous and data.flags.aligned):
         data = data.copy()
         ctx.count("bytes_copied", data.nbytes)
     xyz = ctx.empty((data.size, 3), np.float32)  # room for every pixel saves a pass to count them
-    pixels = scratch("pixels", data.size if color or optics.distorts else 0, np.int32)
-    count = _unproject(data, scale, *limits, optics.pinhole, xyz.reshape(-1), pixels)
+    pixels = scratch("pixels", data.size if color or distorts else 0, np.int32)
+    count = _unproject(data, scale, *limits, (fx, fy, cx, cy), xyz.reshape(-1), pixels)
     xyz, pixels = xyz[:count], pixels[:count]
-    if optics.distorts:
-        np.multiply(lens.rays(optics, size).reshape(-1, 2).take(pixels, axis=0), xyz[:, 2:], out=xyz[:, :2])
+    if distorts:
+        np.multiply(distortion.rays(lens, size).reshape(-1, 2).take(pixels, axis=0), xyz[:, 2:], out=xyz[:, :2])
         if not (seen := xyz[:, 0] == xyz[:, 0]).all():
             xyz, pixels = take(xyz, np.flatnonzero(seen), ctx), pixels[seen]
     return sl.PointCloud(xyz, fields={"rgb": _colours(color, size, pixels, ctx)} if color else {})

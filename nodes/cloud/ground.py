@@ -6,12 +6,11 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.cloud import settings
+from sensorline.nodes.cloud import settings, terrain
+from sensorline.nodes.cloud.frames import rows_of
 from sensorline.nodes.cloud.points import coordinates, finite, select
 
 _JUDGES = 4096  # points that each guess is scored on
-
-Plane = tuple[float, ...]  # a unit normal that points up, and the offset: height = normal · point + offset
 
 
 @kernel("const f4[:, :], i4[::1]")
@@ -36,19 +35,23 @@ def _score(planes: sl.Array, judges: sl.Array, distance: float, scores: sl.Array
         scores[k] = score
 
 
-@kernel("const f4[:, :], const i4[::1], UniTuple(f8, 4), f8, b1, i4[::1]")
-def _split(xyz: sl.Array, rows: sl.Array, plane: Plane, distance: float, ground: bool, out: sl.Array) -> int:
-    kept = 0
-    for i in rows:
-        height = plane[0] * xyz[i, 0] + plane[1] * xyz[i, 1] + plane[2] * xyz[i, 2] + plane[3]
-        out[kept] = i
-        kept += (abs(height) <= distance) == ground
-    return kept
+@kernel("const f4[:, :], const i4[::1], UniTuple(f8, 12), f8, f8[::1], i4[::1]")
+def _survey(
+    xyz: sl.Array, rows: sl.Array, m: tuple[float, ...], patch: float, heights: sl.Array, patches: sl.Array
+) -> None:
+    side = terrain.SIDE
+    for i in range(len(rows)):
+        x, y, z = xyz[rows[i], 0], xyz[rows[i], 1], xyz[rows[i], 2]
+        column = (m[0] * x + m[1] * y + m[2] * z + m[3]) / patch + side / 2
+        row = (m[4] * x + m[5] * y + m[6] * z + m[7]) / patch + side / 2
+        heights[i] = m[8] * x + m[9] * y + m[10] * z + m[11]
+        patches[i] = int(row) * side + int(column) if 0 <= row < side and 0 <= column < side else side * side
 
 
 def _find_plane(
     xyz: sl.Array, rows: sl.Array, distance: float, up: sl.Array, tilt: float, iterations: int, seed: int
-) -> Plane | None:
+) -> sl.Array | None:
+    """The [3, 4] matrix into a frame that lies on the plane, amid its points, with z up."""
     if len(rows) < 3:
         return None
     # A bit generator's raw stream is the one thing that NumPy promises never to change.
@@ -64,22 +67,28 @@ def _find_plane(
     planes = np.column_stack([normals, -(normals * a[level]).sum(axis=1)])
     scores = np.empty(len(planes), np.int64)
     _score(planes, np.ascontiguousarray(judges.T), distance, scores)
-    normal, offset = planes[scores.argmax(), :3], planes[scores.argmax(), 3]
+    normal, centre = normals[scores.argmax()], a[level][scores.argmax()]
     for _ in range(2):  # three points carry their noise into the plane, so it is fitted again to all that lie near it
-        near = judges[np.abs(np.einsum("ij,j->i", judges, normal) + offset) <= distance]
+        near = judges[np.abs(np.einsum("ij,j->i", judges - centre, normal)) <= distance]
         if len(near) < 3:
             break
-        centre = near.mean(axis=0)
-        fitted = np.linalg.eigh(np.einsum("ni,nj->ij", near - centre, near - centre))[1][:, 0]
+        mean = near.mean(axis=0)
+        fitted = np.linalg.eigh(np.einsum("ni,nj->ij", near - mean, near - mean))[1][:, 0]
         if abs(fitted @ up) < math.cos(tilt):
             break
-        normal = fitted * np.sign(fitted @ up)
-        offset = -normal @ centre
-    return (*normal.tolist(), float(offset))
+        normal, centre = fitted * np.sign(fitted @ up), mean
+    across = np.cross(normal, np.eye(3)[np.abs(normal).argmin()])
+    across /= np.linalg.norm(across)
+    axes = np.stack([across, np.cross(normal, across), normal])
+    return np.column_stack([axes, -axes @ centre])
 
 
-def _check(distance: float, up: settings.Vector, max_tilt: float, iterations: int, seed: int) -> sl.Array:
+def _check(
+    distance: float, patch: float | None, up: settings.Vector, max_tilt: float, iterations: int, seed: int
+) -> sl.Array:
     settings.positive("distance", distance)
+    if patch is not None:
+        settings.positive("patch", patch)
     settings.whole("seed", seed, 0)
     if settings.whole("iterations", iterations) > 10**6:
         raise sl.SettingError("iterations", f"{iterations} is more than the limit of a million")
@@ -91,8 +100,10 @@ def _check(distance: float, up: settings.Vector, max_tilt: float, iterations: in
     return np.array([part / math.hypot(*direction) for part in direction])
 
 
-def _ports(distance: float, up: settings.Vector, max_tilt: float, iterations: int, seed: int) -> sl.Ports:
-    _check(distance, up, max_tilt, iterations, seed)
+def _ports(
+    distance: float, patch: float | None, up: settings.Vector, max_tilt: float, iterations: int, seed: int
+) -> sl.Ports:
+    _check(distance, patch, up, max_tilt, iterations, seed)
     return sl.Ports()
 
 
@@ -101,6 +112,7 @@ def remove_ground(
     cloud: sl.PointCloud,
     *,
     distance: float = 0.2,
+    patch: float | None = 2.0,
     up: settings.Vector = (0.0, 0.0, 1.0),
     max_tilt: float = 0.26,
     iterations: int = 500,
@@ -110,13 +122,15 @@ def remove_ground(
 ) -> sl.PointCloud:
     """Removes the points that lie on the ground.
 
-    The ground is one plane, found by RANSAC: the nearly level one with the most points on it and the fewest under it.
-    On hilly land, crop to the surroundings first. Where no plane is found the points stay, and `no_ground` is counted.
+    RANSAC finds the nearly level plane with the most points on it and the fewest under it. From there the ground is
+    followed patch by patch, for as long as it rises or falls by less than `distance` from one to the next. Where no
+    plane is found the points stay, and `no_ground` is counted.
     Points that are not finite always go, as do those at the origin, which mean no echo.
 
     Args:
         cloud: The points.
-        distance: Points this close to the plane are ground, in metres. Those farther below it, as in a pit, stay.
+        distance: Points this close to the ground are part of it, in metres. Those farther below, as in a pit, stay.
+        patch: The side of a patch, in metres. The ground is followed for 96 patches each way. `null` keeps it flat.
         up: The direction of the sky in the cloud's frame. In a camera's optical frame it is [0, -1, 0].
         max_tilt: The most that the ground may slope, in radians. The default is 15°.
         iterations: How many planes are tried. The default finds ground that holds a quarter of the points.
@@ -127,14 +141,16 @@ def remove_ground(
         The points that are kept, in their order, with their fields.
     """
     ctx = ctx or sl.Context()
-    sky = _check(distance, up, max_tilt, iterations, seed)
+    sky = _check(distance, patch, up, max_tilt, iterations, seed)
     xyz = coordinates(cloud, ctx)
     rows = np.empty(len(xyz), np.int32)
     rows = rows[: _usable(xyz, rows)]
     plane = _find_plane(xyz, rows, distance, sky, max_tilt, iterations, seed)
     if plane is None:
         ctx.count("no_ground")
-        kept = 0 if invert else len(rows)
-    else:
-        kept = _split(xyz, rows, plane, distance, bool(invert), rows)
-    return select(xyz, cloud.fields, rows[:kept], ctx)
+        return select(xyz, cloud.fields, rows[:0] if invert else rows, ctx)
+    heights, patches = np.empty(len(rows)), np.empty(len(rows), np.int32)
+    _survey(xyz, rows, rows_of(plane), patch or 1.0, heights, patches)
+    if patch:
+        heights -= terrain.under(heights, patches, distance)
+    return select(xyz, cloud.fields, rows[(np.abs(heights) <= distance) == bool(invert)], ctx)

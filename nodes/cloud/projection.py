@@ -7,9 +7,11 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.cloud import lens, settings
+from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.frames import mapping, rows_of
 from sensorline.nodes.cloud.points import coordinates, select, take
+from sensorline.nodes.vision import distortion
+from sensorline.nodes.vision.intrinsics import Intrinsics, fitted, is_calibrated, matrix_of
 
 
 class Projection(NamedTuple):
@@ -17,19 +19,16 @@ class Projection(NamedTuple):
     depth: sl.Image
 
 
-@kernel("const f4[:, :], UniTuple(f8, 12), UniTuple(f8, 4), UniTuple(f8, 8), b1, i4[::1], f4[:, ::1], f4[:, ::1]")
+@kernel(f"const f4[:, :], UniTuple(f8, 12), {distortion.LENS}, i4[::1], f4[:, ::1], f4[:, ::1]")
 def _project(
     xyz: sl.Array,
     m: tuple[float, ...],
-    pinhole: tuple[float, ...],
-    bend: lens.Coefficients,
-    fisheye: bool,
+    lens: distortion.Lens,
     rows: sl.Array,
     seen: sl.Array,
     depth: sl.Array,
 ) -> int:
     """Lists the points in view in `rows`, and their (u, v, depth) in `seen`."""
-    limit = lens.reach(bend, fisheye)
     count = 0
     for i in range(len(xyz)):
         a, b, c = xyz[i, 0], xyz[i, 1], xyz[i, 2]
@@ -37,10 +36,7 @@ def _project(
         if not 1e-30 < z < 3e38:
             continue
         x, y = (m[0] * a + m[1] * b + m[2] * c + m[3]) / z, (m[4] * a + m[5] * b + m[6] * c + m[7]) / z
-        if not x * x + y * y <= limit:
-            continue
-        x, y = lens.distort(x, y, bend, fisheye)
-        u, v = pinhole[0] * x + pinhole[2], pinhole[1] * y + pinhole[3]
+        u, v = distortion.project(x, y, lens)
         if 0 <= u + 0.5 < depth.shape[1] and 0 <= v + 0.5 < depth.shape[0]:
             rows[count], seen[count, 0], seen[count, 1], seen[count, 2] = i, u, v, z
             count += 1
@@ -51,7 +47,7 @@ def _project(
 
 
 def _ports(
-    intrinsics: settings.Intrinsics | None,
+    intrinsics: Intrinsics | None,
     size: tuple[int, int] | None,
     translation: settings.Vector,
     rotation: settings.Quaternion,
@@ -61,7 +57,7 @@ def _ports(
     if size is not None:
         settings.pixels("size", size)
     if intrinsics is not None:
-        settings.pinhole(intrinsics)
+        matrix_of("intrinsics", intrinsics)
     if not {"image", "camera"} & set(upstream) and (intrinsics is None or size is None):
         missing = "size" if intrinsics else "intrinsics"
         raise sl.SettingError(missing, "is needed where neither `camera` nor `image` is wired")
@@ -77,7 +73,7 @@ def project_to_image(
     image: sl.Image | None = None,
     pose: sl.Pose | None = None,
     *,
-    intrinsics: settings.Intrinsics | None = None,
+    intrinsics: Intrinsics | None = None,
     size: tuple[int, int] | None = None,
     translation: settings.Vector = (0.0, 0.0, 0.0),
     rotation: settings.Quaternion = (0.0, 0.0, 0.0, 1.0),
@@ -110,16 +106,17 @@ def project_to_image(
     camera = camera or (image.camera if image else None)
     size = size or (image.size if image else camera.size if camera else None)
     width, height = settings.pixels("size", size)
-    optics = lens.choose(intrinsics, camera, (width, height))
+    if intrinsics is not None:
+        camera = sl.CameraInfo((width, height), K=matrix_of("intrinsics", intrinsics))
+    if camera is None or not is_calibrated(camera):
+        raise sl.SettingError("intrinsics", "is needed, as there is no calibrated camera", "Write [fx, fy, cx, cy].")
+    camera = fitted(camera, (width, height))
     matrix, _ = mapping(frame, pose, translation, rotation)
     xyz = coordinates(points, ctx)
     rows, seen = np.empty(len(xyz), np.int32), np.empty((len(xyz), 3), np.float32)
     depth = ctx.empty((height, width), np.float32)
     depth[...] = 0
-    count = _project(xyz, rows_of(matrix), *optics, rows, seen, depth)
+    count = _project(xyz, rows_of(matrix), distortion.lens_of(camera), rows, seen, depth)
     visible, order = select(xyz, points.fields, rows[:count], ctx), np.arange(count)
     fields = {**visible.fields, "pixel": take(seen[:, :2], order, ctx), "depth": take(seen[:, 2], order, ctx)}
-    if intrinsics is not None:
-        fx, fy, cx, cy = optics.pinhole
-        camera = sl.CameraInfo((width, height), K=np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]))
     return Projection(sl.PointCloud(visible.xyz, fields=fields), sl.Image(depth, encoding="32FC1", camera=camera))

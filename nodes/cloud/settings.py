@@ -1,7 +1,7 @@
 """Checks of settings that the nodes share. They run at check time, and again for callers who use no graph."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +9,6 @@ import sensorline as sl
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
-Intrinsics = tuple[float, float, float, float]
 
 MAX_ELEMENTS = 2**28  # of an array whose size comes from settings alone
 
@@ -49,13 +48,6 @@ def pixels(name: str, size: Any) -> tuple[int, int]:
     if width % 1 or height % 1 or min(width, height) < 1 or width * height > MAX_ELEMENTS // 8:
         raise sl.SettingError(name, f"must be [width, height], of {MAX_ELEMENTS // 8} pixels at most, not {size!r}")
     return int(width), int(height)
-
-
-def pinhole(intrinsics: Sequence[float]) -> tuple[float, ...]:
-    found = numbers("intrinsics", intrinsics, 4)
-    if not found[0] or not found[1]:
-        raise sl.SettingError("intrinsics", f"{list(found)} has a focal length of zero", "Give [fx, fy, cx, cy].")
-    return found
 
 
 def needed_once_wired(upstream: Mapping[str, sl.Port], **inputs: type) -> dict[str, sl.Port]:

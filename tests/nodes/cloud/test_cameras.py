@@ -76,7 +76,7 @@ def test_opencv_projects_undistorted_points_back_onto_their_pixels(model):
     ("encoding", "camera", "complaint"),
     [
         ("16UC1", None, "intrinsics"),
-        ("16UC1", sl.CameraInfo((4, 4), K=np.zeros(9)), "uncalibrated"),
+        ("16UC1", sl.CameraInfo((4, 4), K=np.zeros(9)), "not calibrated"),
         ("16UC1", sl.CameraInfo((640, 100), K=K), "calibrated at"),
         ("16UC1", sl.CameraInfo((4, 4), K=K, D=[0.1], model="fov"), "'fov'"),
         ("bayer_rggb16", sl.CameraInfo((4, 4), K=K), "not bayer"),

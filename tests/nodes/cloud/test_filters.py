@@ -95,6 +95,16 @@ def test_the_floor_goes_and_ceiling_and_wall_stay(seed, roll, up, shift):
     assert remove_ground(cloud, up=up, seed=seed, invert=True).fields["row"].tolist() == list(range(3000))
 
 
+def test_rolling_ground_is_followed_and_what_stands_on_it_stays():
+    rng = np.random.default_rng(0)
+    xy = np.r_[rng.uniform(-40, 40, (30000, 2)), np.repeat(rng.uniform(-35, 35, (20, 2)), 30, axis=0)]
+    lift = np.r_[rng.normal(0, 0.02, 30000), rng.uniform(0.4, 1.8, 600)]
+    hills = 0.8 * np.sin(xy[:, 0] / 15) * np.cos(xy[:, 1] / 20)
+    cloud = sl.PointCloud(np.c_[xy, hills + lift], fields={"row": np.arange(len(xy))})
+    assert remove_ground(cloud).fields["row"].tolist() == list(range(30000, 30600))
+    assert len(remove_ground(cloud, patch=None)) > 5000
+
+
 def test_real_ground_is_repeatable_and_hardly_depends_on_the_seed(sweep):
     near = crop_box(sweep, min=(-20, -20, -5), max=(20, 20, 5))
     near = sl.PointCloud(near.xyz, fields={"row": np.arange(len(near))})
