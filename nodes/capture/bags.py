@@ -14,23 +14,6 @@ Clock: TypeAlias = Literal["auto", "header", "log"]
 Step: TypeAlias = dict[str, sl.Message[Any] | sl.Progress]
 
 
-def _distinct(port: str, messages: Iterator[sl.Message[Any]], ctx: sl.Context) -> Iterator[sl.Message[Any]]:
-    """Spreads messages that share a stamp 1 ns apart, so that the stamp announced is the stamp emitted."""
-    newest = given = None
-    warned = False
-    for message in messages:
-        if newest is None or given is None or message.stamp > given:
-            newest = given = message.stamp
-        elif message.stamp >= newest:
-            newest, given = message.stamp, given + 1
-            ctx.count("stamps_moved")
-            if not warned:
-                ctx.log.warning("messages of '%s' share the stamp %d. Each is moved on by 1 ns", port, newest)
-                warned = True
-            message = sl.Message(message.value, given, message.meta)
-        yield message
-
-
 def _merged(streams: Mapping[str, Iterator[sl.Message[Any]]]) -> Iterator[Step]:
     """Every message by stamp. Each port's next stamp, or its end, is announced before another port is heard."""
     heads: list[tuple[int, str, sl.Message[Any]]] = []
@@ -105,5 +88,4 @@ def bag(
         selection = opened.select(topics, stamp)
         if stamp == "auto":
             context.log.info("using the %s clock, since %s", selection.clock, selection.reason)
-        streams = selection.streams(context, damaged=skip if damaged == "skip" else None)
-        yield from _merged({port: _distinct(port, messages, context) for port, messages in streams.items()})
+        yield from _merged(selection.streams(context, damaged=skip if damaged == "skip" else None))

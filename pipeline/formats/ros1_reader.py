@@ -1,5 +1,6 @@
 """Reads ROS 1 bags of version 2.0, whole or cut short. rosbags holds an entry per message, and needs the index."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -12,6 +13,9 @@ MAGIC = b"#ROSBAG V2.0\n"
 
 _MESSAGE, _BAG_HEADER, _INDEX, _CHUNK, _CHUNK_INFO, _CONNECTION = (bytes([op]) for op in range(2, 8))
 _U32 = struct.Struct("<I")
+# A message's header, whose three fields come in any order, and the size of its data.
+_USUAL = re.compile(rb"&\0{3}(?:\x09\0{3}conn=(.{4})|\x0d\0{3}time=(.{8})|\x04\0{3}op=\x02()){3}(.{4})", re.DOTALL)
+_NUMBERS = struct.Struct("<IIII")
 _MAX_HEADER = 1 << 20
 _RUN = 1 << 20
 
@@ -155,7 +159,18 @@ class Ros1File(Container):
         return (data, False) if codec == "none" else (decompress(data, codec, _number(fields[b"size"])), True)
 
     def _messages(self, records: memoryview) -> Iterator[Record]:
-        for fields, data in _records(records):
+        at = 0
+        while at < len(records):
+            usual = _USUAL.match(records, at)  # several times faster than taking the header apart
+            if usual and None not in (parts := usual.groups()):
+                channel, seconds, nanoseconds, size = _NUMBERS.unpack(b"".join(parts))
+                start, at = usual.end(), usual.end() + size
+                if at > len(records):
+                    raise InputError("a message reaches past the end of its chunk")
+                yield Record(channel, 0, seconds * 10**9 + nanoseconds, records[start:at])
+                continue
+            fields, data = next(_records(records[at:]))
+            at += 8 + _U32.unpack_from(records, at)[0] + len(data)
             if fields[b"op"] == _MESSAGE:
                 yield Record(_number(fields[b"conn"]), 0, _time(fields[b"time"]), data)
             elif fields[b"op"] not in (_CONNECTION, _INDEX):

@@ -41,6 +41,12 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def span(nanoseconds: int) -> str:
+    """A duration that may be as long as the gap between two unrelated clocks."""
+    days = nanoseconds // (86400 * 10**9)
+    return f"{days:,} days" if days > 1 else format_duration(nanoseconds)
+
+
 def choose_clock(topics: Sequence[Topic]) -> tuple[str, str]:
     """`header` if every topic that is not static has usable header stamps on one clock, else `log`; and why."""
     timed = [topic for topic in topics if topic.count and not topic.static]
@@ -51,7 +57,7 @@ def choose_clock(topics: Sequence[Topic]) -> tuple[str, str]:
             return "log", f"{topic.name!r} {fault}"
     early, late = max(timed, key=lambda topic: topic.delay), min(timed, key=lambda topic: topic.delay)
     if (gap := early.delay - late.delay) > SAME_CLOCK:
-        return "log", f"the header clocks of {early.name!r} and {late.name!r} are {format_duration(gap)} apart"
+        return "log", f"the header clocks of {early.name!r} and {late.name!r} are {span(gap)} apart"
     return "header", "the topics' headers share a clock" if len(timed) > 1 else "the topic's header stamps are usable"
 
 

@@ -59,8 +59,8 @@ class SqliteFile:
         self._database = sqlite3.connect(uri, uri=True, check_same_thread=False)
         self._stack.callback(self._database.close)
         self._database.text_factory = lambda raw: raw.decode("utf-8", "replace")
-        # The last one makes SQLite accept a file that is shorter than its header says. Nothing can be written.
-        for pragma in ("trusted_schema=OFF", "cell_size_check=ON", "cache_size=-512", "writable_schema=ON"):
+        # The first one makes SQLite accept a file that is shorter than its header says. Nothing can be written.
+        for pragma in ("writable_schema=ON", "trusted_schema=OFF", "cell_size_check=ON", "cache_size=-512"):
             self._database.execute(f"PRAGMA {pragma}")
 
     def _list_topics(self) -> None:

@@ -123,6 +123,9 @@ class _Compiler:
                 raise InputError(f"the type {kind} contains itself")
             return known
         self._readers[kind] = None
+        if uniform := self._uniform(self._fields(kind)):
+            self._readers[kind] = uniform
+            return uniform
         fields = [(name, self._field(*field)) for name, field in self._fields(kind)]
         steps = [(name, reader.read) for name, reader in fields]
         skip = int(self._cdr and not fields)
@@ -138,6 +141,22 @@ class _Compiler:
             raise InputError(f"the type {kind} is made of too many empty messages")
         self._readers[kind] = reader
         return reader
+
+    def _uniform(self, fields: list[tuple[str, Any]]) -> _Reader | None:
+        """One call for a message of numbers of one width, such as a vector or a time, which has no padding within."""
+        if not fields or any(node != BASE or detail[0] == "string" for _, (node, detail) in fields):
+            return None
+        names, codes = [name for name, _ in fields], [self._code(detail[0]) for _, (_, detail) in fields]
+        if len(widths := set(map(struct.calcsize, codes))) > 1:
+            return None
+        layout = struct.Struct(self._order + "".join(code[1] for code in codes))
+        unpack, size, mask = layout.unpack_from, layout.size, widths.pop() - 1 if self._cdr else 0
+
+        def read(data: memoryview, at: int) -> tuple[Any, int]:
+            at += -at & mask
+            return dict(zip(names, unpack(data, at), strict=False)), at + size
+
+        return _Reader(read, size, 1 + len(names))
 
     def _fields(self, kind: str) -> list[tuple[str, Any]]:
         if not self._cdr and kind in ("builtin_interfaces/msg/Time", "builtin_interfaces/msg/Duration"):
@@ -179,10 +198,12 @@ class _Compiler:
         return _Reader(read, size)
 
     def _count(self, fixed: int | None, item_size: int) -> Callable[[memoryview, int], tuple[int, int]]:
-        number = self._number("uint32").read
+        unpack, mask = struct.Struct(self._order + "I").unpack_from, 3 if self._cdr else 0
 
         def read(data: memoryview, at: int) -> tuple[int, int]:
-            count, at = number(data, at) if fixed is None else (fixed, at)
+            if (count := fixed) is None:
+                at += (-at & mask) + 4
+                count = unpack(data, at - 4)[0]
             if not 0 <= count * item_size <= len(data) - at:
                 raise InputError(f"it claims {count} items where only {max(len(data) - at, 0)} bytes are left")
             return count, at
@@ -209,7 +230,7 @@ class _Compiler:
             array = np.frombuffer(data, stored, size, at)
             if size < _IN_PLACE or dtype.itemsize > 1 or dtype.kind == "b":
                 array = array.astype(native)
-            array.flags.writeable = False
+            array.setflags(False)
             return array, at + array.nbytes
 
         return _Reader(read, 4 if fixed is None else fixed * dtype.itemsize)

@@ -1,0 +1,80 @@
+"""`sensorline inspect`: what a bag, a recording or a model holds."""
+
+import argparse
+import contextlib
+import datetime
+from pathlib import Path
+
+from sensorline.cli import inspect_model, inspect_recording
+from sensorline.data.errors import InputError
+from sensorline.data.units import format_bytes
+from sensorline.formats.bag import Contents
+from sensorline.formats.bag_files import is_bag
+from sensorline.formats.ros_fields import payload_of
+from sensorline.formats.selection import choose_clock, printable, span
+from sensorline.formats.topics import Topic
+
+_KINDS = {"Ros1File": "ROS 1 bag", "McapFile": "MCAP", "SqliteFile": "ROS 2 bag, sqlite3"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="an ONNX model, a bag's file or folder, or a recording")
+    inspect_model.add_arguments(parser)
+
+
+def _clock(topic: Topic) -> str:
+    if topic.static:
+        return "static"
+    if fault := topic.header_fault:
+        return "log only" if fault == "has no header" else f"log ({fault.removeprefix('has ')})"
+    delay = topic.delay
+    return f"header, {span(abs(delay))} {'behind' if delay >= 0 else 'ahead of'} log" if delay else "header = log"
+
+
+def _row(topic: Topic, timed: list[Topic], faults: list[str]) -> list[str]:
+    known = [topic.name, topic.type, f"{topic.count:,}"]
+    if not topic.count:
+        return [*known, "", "", ""]
+    try:
+        if first := next(topic.entries(), None):
+            topic.decode(first, first.log)
+        clock, rate = _clock(topic), topic.rate("log" if topic.header_fault else "header")
+    except InputError as error:
+        faults.append(str(error))
+        return [*known, "", "unreadable", ""]
+    if not topic.header_fault:
+        timed.append(topic)
+    return [*known, inspect_recording.hertz(rate), payload_of(topic.type).__name__, clock]
+
+
+def _describe_bag(path: Path, bag: Contents) -> None:
+    kinds = dict.fromkeys(_KINDS[type(file).__name__] for file in bag.files)
+    size = format_bytes(sum(file.path.stat().st_size for file in bag.files))
+    parts = f" in {len(bag.files)} files" if len(bag.files) > 1 else ""
+    print(f"{printable(str(path))}: {', '.join(kinds)}, {size}{parts}")
+    total = f"{sum(topic.count for topic in bag.topics.values()):,} messages"
+    if 10**17 < bag.start < 2**63:
+        total += f" from {datetime.datetime.fromtimestamp(bag.start // 10**9, datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
+    print(f"{total}, over {span(bag.end - bag.start)}\n")
+    timed: list[Topic] = []
+    faults: list[str] = []
+    rows = [_row(topic, timed, faults) for topic in bag.topics.values()]
+    inspect_model.print_rows([["topic", "type", "messages", "first rate", "gives", "clock"], *rows])
+    notes = [*bag.warnings, *dict.fromkeys(faults)]
+    clock, reason = choose_clock(timed)
+    if clock == "log" and any(not topic.static for topic in timed):
+        notes.append(f"{reason}, so with both `stamp: auto` takes the log clock")
+    for note in notes:
+        print(f"\nnote: {printable(note)}")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    path = Path(arguments.file)
+    if "://" in arguments.file or not is_bag(path):
+        return inspect_model.describe(arguments.file, arguments)
+    with contextlib.closing(Contents(path)) as bag:
+        if bag.recording is None:
+            _describe_bag(path, bag)
+        else:
+            inspect_recording.describe(bag.recording)
+    return 0
