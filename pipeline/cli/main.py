@@ -57,8 +57,10 @@ def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
     arguments = _parser(words).parse_args(words)
     log, handler = logging.getLogger("sensorline"), _Log()
+    level = log.level
     log.setLevel(logging.DEBUG if arguments.verbose else logging.ERROR if arguments.quiet else logging.INFO)
-    log.addHandler(handler)
+    if not any(isinstance(other, _Log) for other in log.handlers):  # one command may run another
+        log.addHandler(handler)
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
@@ -72,4 +74,5 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
     return status

@@ -119,7 +119,7 @@ def _stand_in(tag: int, name: str, fields: tuple[str, ...]) -> type:
 
 def pack(value: Any, array: Callable[[Array], Any] = inline, name: Callable[[type], str] = type_name) -> Any:
     """The tree of a value. `array` gives each array's subtree. A Tensor becomes an array on the host."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return value
     if kind is int:
@@ -208,7 +208,7 @@ def _unpack(tree: Any, elsewhere: Any, find: Callable[[str], type | None], trust
     kind, names = find(name), tuple(fields)
     if kind is None or _fields_of(kind) != (tag, names):
         kind = _stand_in(tag, name, names)
-    return make_record(kind, fields) if tag == RECORD else tuple.__new__(kind, fields.values())  # type: ignore[type-var]
+    return make_record(kind, fields) if tag == RECORD else tuple.__new__(kind, fields.values())
 
 
 def _fields_of(kind: type) -> tuple[int, tuple[str, ...]] | None:

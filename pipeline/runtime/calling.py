@@ -164,7 +164,8 @@ class CallTask(Task):
         return self._arguments(stamp)
 
     def _arguments(self, stamp: int) -> dict[str, Any] | None:
-        built, arguments, complete = self.built, {}, True
+        built, complete = self.built, True
+        arguments: dict[str, Any] = {}
         for side in self.sides:
             name, found = side.name, side.pick(stamp)
             port, adapt = self.node.inputs[name], self._adapt[name]
@@ -214,7 +215,7 @@ class CallTask(Task):
                 stamp = max(stamp, outlet.floor, self.trigger.final if not self._generator else stamp)
             if stamp < trigger_stamp and not self._generator:
                 raise InputError(
-                    f"it stamped {outlet.name} {stamp}, before its trigger. Only a generator may: write 'yield' for 'return'"
+                    f"it stamped {outlet.name} {stamp}, before its trigger. Only a generator may: use 'yield'"
                 )
             if stamp < outlet.floor or outlet.ended:
                 after = "it had ended" if outlet.ended else f"nothing before {outlet.floor} may follow"

@@ -63,7 +63,7 @@ def memory_error(plan: Plan, counters: c.Counters, occasion: str) -> MemoryLimit
             e.head if e.target == OUTPUTS else e.target for e in plan.edges if e.source == maker and not e.digest
         ]
         text += (
-            f" {format_bytes(pooled)} made by '{maker}' is still held, by itself or by {', '.join(holders) or 'nobody'}:"
+            f" {format_bytes(pooled)} made by '{maker}' is still held, by {' or '.join([*holders, 'itself'])}:"
             " a message takes memory for as long as anything keeps it or a view of it."
         )
     return MemoryLimit(f"{text} Keep less, or raise 'memory' in the graph file")

@@ -157,7 +157,7 @@ class Engine:
 
     def set_peers(self, table: Mapping[str, int]) -> dict[int, int]:
         """Follows the supervisor's table of who is up. Returns, by edge, where a dead consumer's successor resumes."""
-        resume = {}
+        resume: dict[int, int] = {}
         for name, peer in self.peers.items():
             if peer.incarnation == table.get(name):
                 continue
@@ -174,8 +174,10 @@ class Engine:
                 peer.flush()  # to nobody: what was owed to the last incarnation is void
                 peer.attach(table[name], self._mailbox.connect(table[name]))
                 self._by_incarnation[table[name]] = peer
-                for end in (*senders, *inlets):
-                    end.attach()
+                for sender in senders:
+                    sender.attach()
+                for inlet in inlets:
+                    inlet.attach()
         self.kick()
         return resume
 
@@ -230,8 +232,8 @@ class Engine:
     def run(self) -> None:
         """Schedules until halted. Takes the lock itself.
 
-        Each sweep gives every ready node one step, producers first. That is fair, and a message passes through the whole
-        process before the next is let in, so it does not age in queues between nodes that could not overlap anyway.
+        Each sweep gives every ready node one step, producers first. That is fair, and a message passes through the
+        whole process before the next is let in, so it does not age in queues between nodes that cannot overlap anyway.
         """
         parties = self.parties
         with self.lock:
@@ -280,8 +282,8 @@ class Engine:
         if self.poll():
             return
         if self.on_done is not None and self.is_done():
-            self.on_done, on_done = None, self.on_done
-            on_done()
+            self.on_done()
+            self.on_done = None
         timeout = -1 if self._alarm == END else min(-((self.now - self._alarm) // 1_000_000), 60_000)
         lazy = False
         for peer in self.peers.values():

@@ -7,6 +7,7 @@ A process is DONE when its nodes have closed and it has heard the end of every e
 only when all are, so no socket closes while anything is on its way: that is the acknowledged end of each stream.
 """
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -91,10 +92,8 @@ class Host:
         with engine.lock:
             engine.halted = True
             if not engine.is_worker and engine.failure is None:
-                try:
+                with contextlib.suppress(SensorlineError):
                     engine.poll()  # a failed worker's last messages, for the recorder and the application
-                except SensorlineError:
-                    pass
             engine.release()
             self._mailbox.close()
 

@@ -1,6 +1,6 @@
 """What a crash took with it: counted on each edge, and reported by stamp so that a replay can repeat it.
 
-A surviving end of an edge does its own counting when it hears of the death. This class does it where both ends are gone.
+A surviving end of an edge does its own counting when it hears of the death. This does it where both are gone.
 """
 
 from collections.abc import Mapping

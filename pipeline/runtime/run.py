@@ -171,7 +171,8 @@ class Run:
         steps: list[Callable[[], object]] = [
             supervisor.dismiss_application,
             supervisor.close,
-            lambda: (scheduler.join(0.1), self._host.join(0.1)),
+            lambda: scheduler.join(0.5),
+            lambda: self._host.join(0.1),
             self._settle,
             self._service.close,
             self.folder.remove,

@@ -261,7 +261,7 @@ class Supervisor:
             error = RunError(f"process '{member.name}' stayed stopped for {format_duration(_STOPPED_LIMIT)}")
         elif not member.ready and now - member.since > self.plan.startup:
             error = RunError(
-                f"process '{member.name}' did not build and warm its nodes within {format_duration(self.plan.startup)}. "
+                f"process '{member.name}' did not have its nodes ready within {format_duration(self.plan.startup)}. "
                 "If it needs longer, raise 'startup' in the graph file"
             )
         elif member.ready and (overdue := self._watchdog.overdue(member, now)):

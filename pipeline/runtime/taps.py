@@ -29,7 +29,7 @@ class Observer(Protocol):
         """A promise beyond the port's last message. Which ones are seen depends on timing."""
 
     def end(self, port: str, final: int) -> None:
-        """The port has ended. `final` was its last progress, which decides the stamp of what `flush` gives downstream."""
+        """The port has ended. `final` was its last progress, which stamps what `flush` gives downstream."""
 
     def event(self, event: dict[str, Any]) -> None:
         """A drop, timeout or restart, as `runtime.script` describes them."""

@@ -4,6 +4,7 @@ What was sent is in the kernel as soon as `send` returns, so it survives the sen
 of the stream.
 """
 
+import contextlib
 import socket
 import struct
 import threading
@@ -51,8 +52,6 @@ class Channel:
 
     def close(self) -> None:
         """Ends the stream for both sides, even if a forked child still holds the socket."""
-        try:
+        with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            pass
         self.socket.close()

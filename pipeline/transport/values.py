@@ -67,7 +67,7 @@ class Parcel(msgspec.Struct):
 
 def _walk(value: Any, array: Callable[[Array], Array]) -> Any:
     """A copy of a value's containers, with `array` applied to each array in it."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in IMMUTABLE:
         return value
     if kind is np.ndarray:
@@ -154,7 +154,7 @@ class Packer:
         if isinstance(owner, Owner):
             view: Any = array
             while isinstance(view, np.ndarray):
-                view.setflags(False)
+                view.setflags(False)  # type: ignore[call-arg]  # by name it takes twice as long
                 view = view.base
             return array
         if type(owner) is bytes and not array.flags.writeable:
