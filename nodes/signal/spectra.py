@@ -58,7 +58,8 @@ class Stft:
 
     Returns:
         float32 [channels, size / 2 + 1, 1, 2], real and imaginary parts last, stamped at sample k × hop. `meta` has
-        `sample_rate`, the settings under `stft`, and in the last frames `remaining`, the samples from the stamp on.
+        `sample_rate`, the settings under `stft`, and `remaining`: None, or in the last frames the samples
+        from the stamp to the end.
     """
 
     def __init__(
@@ -92,23 +93,23 @@ class Stft:
         size, lead, end = self._analysis.size, self._analysis.lead, self._stream.clock.received
         if end > lead:  # the first frame's mirror image reaches that sample
             for position in self._hops.up_to(end + lead - size):
-                yield self._transform(position, ctx, {})
+                yield self._transform(position, ctx, None)
 
     def flush(self, ctx: sl.Context | None = None) -> Iterator[sl.Message[sl.Array]]:
         ctx = ctx or sl.Context()
         size, lead, end = self._analysis.size, self._analysis.lead, self._stream.clock.received
         if end:
             for position in self._hops.up_to(end + lead - 1 if self._cover else end + 2 * lead - size):
-                yield self._transform(position, ctx, {"remaining": end - position})
+                yield self._transform(position, ctx, end - position)
 
-    def _transform(self, position: int, ctx: sl.Context, meta: dict[str, Any]) -> sl.Message[sl.Array]:
+    def _transform(self, position: int, ctx: sl.Context, remaining: int | None) -> sl.Message[sl.Array]:
         stream, analysis = self._stream, self._analysis
         start = position - analysis.lead
         samples = stream.read(start, np.empty((stream.channels, analysis.size)), reflect=self._reflect)
         stream.release(start - analysis.size)  # the mirror image at the end reaches back
         out = ctx.empty((stream.channels, analysis.size // 2 + 1, 1, 2), np.float32)
         out.view(np.complex64)[:, :, 0, 0] = np.fft.rfft(samples * analysis.window)
-        meta = {**stream.meta, **meta, "sample_rate": stream.clock.rate, "stft": analysis.settings}
+        meta = {**stream.meta, "sample_rate": stream.clock.rate, "stft": analysis.settings, "remaining": remaining}
         return sl.Message(out, stream.clock.stamp(position), meta)
 
 
@@ -164,9 +165,9 @@ class Istft:
         if parts.shape[:2] != (len(self._sums) - 1, analysis.size // 2 + 1):
             wanted = [len(self._sums) - 1, analysis.size // 2 + 1, "frames", 2]
             raise sl.InputError(f"the spectrum is {list(parts.shape)}, but this stream's are {wanted}. Check `size`")
-        if "remaining" in message.meta:
+        if message.meta.get("remaining") is not None:
             self._end = self._clock.received + message.meta["remaining"]
-        self._meta = {name: value for name, value in message.meta.items() if name not in ("stft", "remaining")}
+        self._meta = message.meta
         if self._clock.add(message.stamp, analysis.hop * parts.shape[2]):
             ctx.count("discontinuities")
         for k in range(parts.shape[2]):

@@ -60,6 +60,13 @@ def test_the_inverse_gives_back_every_sample_and_its_stamp(settings, count, chun
     assert {m.value.sample_rate for m in got} == {44100}
 
 
+def test_a_second_transform_is_not_misled_by_the_meta_of_the_first(speech, chunked, drive):
+    chunks = chunked(speech[:3001], 16000)
+    for size in 512, 64:
+        chunks = drive(istft(), drive(stft(size=size, tail="cover"), chunks))
+    np.testing.assert_allclose(np.concatenate([m.value.data for m in chunks]), speech[:3001], atol=1e-6)
+
+
 def test_spectra_from_elsewhere_need_settings_and_may_come_in_blocks(speech, chunked, drive):
     block = np.concatenate([m.value for m in drive(stft(size=256, hop=64), chunked(speech[:6400], 16000))], axis=2)
     with pytest.raises(sl.SettingError, match="sample_rate"):
