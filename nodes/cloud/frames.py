@@ -1,7 +1,7 @@
 """Moves a cloud from one coordinate frame to another."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +9,6 @@ import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import coordinates
-
-Cloud = TypeVar("Cloud", sl.PointCloud, sl.Message[sl.PointCloud])
 
 _NORMALS = (("normal_x", "normal_y", "normal_z"), ("nx", "ny", "nz"))
 
@@ -69,14 +67,14 @@ def _ports(translation: settings.Vector, rotation: settings.Quaternion, upstream
 
 @sl.declare(ports=_ports)
 def transform(
-    cloud: Cloud,
+    cloud: sl.PointCloud | sl.Message[sl.PointCloud],
     pose: sl.Pose | None = None,
     *,
     translation: settings.Vector = (0.0, 0.0, 0.0),
     rotation: settings.Quaternion = (0.0, 0.0, 0.0, 1.0),
     frame: str | None = None,
     ctx: sl.Context | None = None,
-) -> Cloud:
+) -> sl.PointCloud | sl.Message[sl.PointCloud]:
     """Moves a cloud into another coordinate frame.
 
     The fixed placement comes first, such as a sensor's on its robot, and then the pose, such as the robot's in a map.
@@ -99,5 +97,6 @@ def transform(
     out = ctx.empty(xyz.shape, np.float32)
     _move(xyz, rows_of(matrix), out)
     moved = sl.PointCloud(out, fields=_turn_normals(message.value.fields, matrix[:3, :3], ctx))
-    result: Any = sl.Message(moved, message.stamp, {**message.meta, "frame": parent if frame is None else frame})
-    return result if message is cloud else result.value  # type: ignore[no-any-return]
+    if isinstance(cloud, sl.Message):
+        return sl.Message(moved, cloud.stamp, {**cloud.meta, "frame": parent if frame is None else frame})
+    return moved

@@ -16,6 +16,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+import numpy.ma  # Numba imports it to type its first array, which would delay the first message
 from numba.core import serialize, types
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
