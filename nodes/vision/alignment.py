@@ -89,7 +89,8 @@ def align_depth(
             that it points the other way is inverted.
         depth_camera: A calibration to use instead of the depth image's own.
         color_camera: A calibration to use instead of the colour image's own. With it, `color` may be left out.
-        depth_scale: Metres per unit of depth. By default 0.001 for integers and 1 for floats.
+        depth_scale: Metres per unit of depth. By default the message's own `depth_scale`, or else 0.001 for integers
+            and 1 for floats.
         depth_intrinsics: [fx, fy, cx, cy] in pixels, instead of a calibration.
         color_intrinsics: The same for the colour camera.
         size: [width, height] of the colour image, where there is no `color` or `color_camera` to tell.
@@ -104,6 +105,8 @@ def align_depth(
     image, depth_frame = _opened(depth)
     picture, color_frame = (None, "") if color is None else _opened(color)
     _check_depth(image.encoding)
+    if depth_scale is None and isinstance(depth, sl.Message):
+        depth_scale = depth.meta.get("depth_scale")
     _check_scale(depth_scale)
     source = find_camera(image, depth_camera, depth_intrinsics, "depth_camera", "depth_intrinsics")
     target = _color_camera(picture, color_camera, color_intrinsics, None if size is None else checked_size(size))

@@ -19,7 +19,6 @@ YUV_FORMS = {
     **dict.fromkeys(("uyvy", "yuv422"), UYVY),
 }
 _RED_AND_BLUE_IN_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
-_ONE = 1 << 16
 
 
 class YuvMatrix(NamedTuple):
@@ -99,9 +98,8 @@ def _convert_yuv(image: sl.Image, out: sl.Array) -> None:
     (width, height), form = image.size, YUV_FORMS[image.encoding]
     check_pairs(image)
     flat = np.ascontiguousarray(image.data).reshape(-1)
-    black, *gains = yuv_matrix(image.matrix, image.full_range)
-    matrix = (int(black), *(round(gain * _ONE) for gain in gains))
-    _yuv_to_rgb(flat, form, width, height, matrix, np.empty(2 * width, np.uint8), out.reshape(-1))
+    matrix = np.array(yuv_matrix(image.matrix, image.full_range), np.float32)
+    _yuv_to_rgb(flat, form, width, height, matrix, np.empty(3 * width, np.uint8), out.reshape(-1))
 
 
 def check_pairs(image: sl.Image) -> None:
@@ -134,41 +132,40 @@ def _reorder(pixels: sl.Array, channels: int, swap: bool, out: sl.Array) -> None
 
 
 @kernel(inline="always")
-def _level(value: int) -> np.uint8:
-    return np.uint8(min(max(np.int32(np.int32(value) >> 16), np.int32(0)), np.int32(255)))
+def _level(value: np.float32) -> np.uint8:
+    return np.uint8(min(max(np.int32(value), np.int32(0)), np.int32(255)))
 
 
-@kernel("const u1[::1], i8, i8, i8, UniTuple(i8, 6), u1[::1], u1[::1]")
+@kernel("const u1[::1], i8, i8, i8, f4[::1], u1[::1], u1[::1]", fastmath=True)
 def _yuv_to_rgb(
-    pixels: sl.Array, form: int, width: int, height: int, matrix: tuple[int, ...], line: sl.Array, out: sl.Array
+    pixels: sl.Array, form: int, width: int, height: int, matrix: sl.Array, line: sl.Array, out: sl.Array
 ) -> None:
-    black, gain, red_v, green_u, green_v, blue_u = matrix
+    black, gain, red_v, green_u, green_v, blue_u = matrix[0], matrix[1], matrix[2], matrix[3], matrix[4], matrix[5]
     half, area = width // 2, width * height
-    us, vs, spare = line[:half], line[half:width], line[width:]
+    ys, us, vs = line[:width], line[width : 2 * width], line[2 * width :]
     for y in range(height):
-        # First the row is taken apart, so that one vectorised loop converts every form.
+        # First each pixel is given its own Y, U and V, so that one vectorised loop converts every form.
         if form >= YUYV:
-            packed, shift = pixels[2 * y * width :], form - YUYV
+            lumas, pairs = pixels[2 * y * width + form - YUYV :], pixels[2 * y * width + UYVY - form :]
             for x in range(half):
-                spare[2 * x], spare[2 * x + 1] = packed[4 * x + shift], packed[4 * x + 2 + shift]
-                us[x], vs[x] = packed[4 * x + 1 - shift], packed[4 * x + 3 - shift]
-        else:
-            given = pixels[y * width :]
-            for x in range(width):
-                spare[x] = given[x]
-            if form == PLANES:
-                first, second = pixels[area + y // 2 * half :], pixels[area + area // 4 + y // 2 * half :]
-                for x in range(half):
-                    us[x], vs[x] = first[x], second[x]
-            else:
-                pairs = pixels[area + y // 2 * width :]
-                one, other = (us, vs) if form == NV12 else (vs, us)
-                for x in range(half):
-                    one[x], other[x] = pairs[2 * x], pairs[2 * x + 1]
-        row = out[3 * y * width :]
+                ys[2 * x], ys[2 * x + 1] = lumas[4 * x], lumas[4 * x + 2]
+                us[2 * x] = us[2 * x + 1] = pairs[4 * x]
+                vs[2 * x] = vs[2 * x + 1] = pairs[4 * x + 2]
+        elif y % 2 == 0 and form == PLANES:
+            first, second = pixels[area + y // 2 * half :], pixels[area + area // 4 + y // 2 * half :]
+            for x in range(half):
+                us[2 * x] = us[2 * x + 1] = first[x]
+                vs[2 * x] = vs[2 * x + 1] = second[x]
+        elif y % 2 == 0:
+            pairs = pixels[area + y // 2 * width :]
+            one, other = (us, vs) if form == NV12 else (vs, us)
+            for x in range(half):
+                one[2 * x] = one[2 * x + 1] = pairs[2 * x]
+                other[2 * x] = other[2 * x + 1] = pairs[2 * x + 1]
+        lumas, row = (ys if form >= YUYV else pixels[y * width :]), out[3 * y * width :]
         for x in range(width):
-            u, v = np.int32(us[x >> 1]) - 128, np.int32(vs[x >> 1]) - 128
-            luma = max(np.int32(spare[x] - black), np.int32(0)) * gain + _ONE // 2
+            u, v = np.float32(us[x]) - np.float32(128), np.float32(vs[x]) - np.float32(128)
+            luma = max(np.float32(lumas[x]) - black, np.float32(0)) * gain + np.float32(0.5)
             row[3 * x] = _level(luma + red_v * v)
             row[3 * x + 1] = _level(luma - green_u * u - green_v * v)
             row[3 * x + 2] = _level(luma + blue_u * u)

@@ -14,31 +14,30 @@ _interleave = shuffle(8 * channel + pixel for pixel in range(8) for channel in r
 
 @step
 def finish(a: Any, b: Any, c: Any, cover: Any, arithmetic: Any, target: Any, x: int) -> None:
-    """Orders, pads, normalises and stores eight pixels, given in the source's channel order.
+    """Orders, pads, normalises and stores eight pixels, given like `arithmetic` in the source's channel order.
 
     `cover` is the share of each pixel that came from the image. `target` is an array, the row to write, and the rows
     between one channel's plane and the next, which is 0 where channels are interleaved.
     """
     order, channels, pad, gain, bias = arithmetic
     out, row, plane = target
-    if order == SWAP:
-        a, c = c, a
+    missing, swap = full(8, np.float32(1)) - cover, order == SWAP
     if order == REPEAT:
         b = c = a
-    elif channels == 1:
-        a = fma(a, 0.299, fma(b, 0.587, c * 0.114))
-    missing = full(8, np.float32(1)) - cover
-    a = fma(fma(missing, pad[0], a), gain[0], bias[0])
     if channels == 1:
-        store(out, row, x, a)
+        if order != REPEAT:
+            a = fma(a, 0.114 if swap else 0.299, fma(b, 0.587, c * (0.299 if swap else 0.114)))
+        store(out, row, x, fma(fma(missing, pad[0], a), gain[0], bias[0]))
         return
+    a = fma(fma(missing, pad[0], a), gain[0], bias[0])
     b = fma(fma(missing, pad[1], b), gain[1], bias[1])
     c = fma(fma(missing, pad[2], c), gain[2], bias[2])
     if plane:
-        store(out, row, x, a)
+        store(out, row + 2 * plane * swap, x, a)
         store(out, row + plane, x, b)
-        store(out, row + 2 * plane, x, c)
+        store(out, row + 2 * plane * (not swap), x, c)
     else:
+        a, c = (c, a) if swap else (a, c)
         store(out, row, 3 * x, _interleave(_join(a, b), _join(c, c)))
 
 

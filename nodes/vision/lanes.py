@@ -59,8 +59,8 @@ def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[A
     return [_spread(context, builder, *pair, signature.args[0]) for pair in zip(values, signature.args, strict=True)]
 
 
-def _call(builder: Any, name: str, values: list[Any]) -> Any:
-    kind = ir.FunctionType(values[0].type, [value.type for value in values])
+def _call(builder: Any, name: str, values: list[Any], result: Any = None) -> Any:
+    kind = ir.FunctionType(result or values[0].type, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
@@ -69,6 +69,7 @@ def _llvm(builder: Any, name: str, lanes: Lanes, values: list[Any]) -> Any:
 
 
 def _has_avx2(context: Any) -> bool:
+    """Three instructions are asked for by name: LLVM misses their plain forms once a part has left the loop."""
     return "+avx2" in context.codegen().magic_tuple()[2]
 
 
@@ -162,6 +163,17 @@ def widen(_: Any, lanes: Any, dtype: Any) -> Any:
 
 
 @_instruction
+def to_bytes(_: Any, lanes: Any) -> Any:
+    """The whole part of floats that lie between 0 and 256."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = builder.fptosi(values[0], ir.VectorType(ir.IntType(32), lanes.count))
+        return builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes.count))
+
+    return Lanes(types.uint8, lanes.count)(lanes), write
+
+
+@_instruction
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a × b + c, for floats."""
 
@@ -178,7 +190,6 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pair = _operands(context, builder, signature, values)
         if a.count == 16 and _has_avx2(context):
-            # LLVM stops seeing this instruction in the plain form once half of it has been moved out of a loop.
             return _call(builder, "llvm.x86.avx2.pmulhu.w", pair)
         wide = ir.VectorType(ir.IntType(32), a.count)
         product = builder.mul(*(builder.zext(x, wide) for x in pair))
@@ -192,6 +203,8 @@ def multiply_pairs(_: Any, a: Any, b: Any) -> Any:
     """a[0] × b[0] + a[1] × b[1] and so on, from uint16 below 32,768 to half as many uint32."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if a.count == 16 and _has_avx2(context):
+            return _call(builder, "llvm.x86.avx2.pmadd.wd", list(values), ir.VectorType(ir.IntType(32), 8))
         products = builder.mul(*(builder.sext(x, ir.VectorType(ir.IntType(32), a.count)) for x in values))
         return builder.add(*(_select(builder, products, products, list(range(i, a.count, 2))) for i in (0, 1)))
 

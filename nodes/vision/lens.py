@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.kernel import Kernel, kernel
+from sensorline.kernel import kernel
 from sensorline.nodes.vision.color import YUV_FORMS, blank_image, demosaic, to_rgb
 from sensorline.nodes.vision.distortion import LENS, PINHOLE, Lens, lens_of, project
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
@@ -96,6 +96,8 @@ def undistort(
     Returns:
         An image of the same size, whose `camera` has the new K and no distortion.
     """
+    from sensorline.nodes.vision.remapping import remapper
+
     ctx = ctx or sl.Context()
     _check(zoom, interpolation)
     if intrinsics is not None and distortion is None:
@@ -114,8 +116,8 @@ def undistort(
         ctx.count("bytes_copied", data.nbytes)
     nearest = interpolation == "nearest" or (interpolation == "auto" and encoding in _DEPTH)
     out, (width, height) = ctx.empty(data.shape, data.dtype), image.size
-    remap = _remapper(data.dtype.name, data.size // (width * height))
-    remap(data.reshape(-1), _sources(lens, zoom, image.size), nearest, out.reshape(-1))
+    remap = remapper(data.dtype.name, data.size // (width * height))
+    remap(data.reshape(1, -1), _sources(lens, zoom, image.size), nearest, out.reshape(1, -1))
     return sl.Image(out, encoding=encoding, camera=ideal)
 
 
@@ -128,7 +130,7 @@ def _sources(lens: Lens, zoom: float, size: tuple[int, int]) -> sl.Array:
 
 @kernel(f"{LENS}, f8, f4[:, :, ::1]")
 def _find_sources(lens: Any, zoom: float, out: sl.Array) -> None:
-    """Where each ideal pixel lies in the real image, plus one so that it is positive; or (0, 0) if it is outside."""
+    """Where each ideal pixel lies in the real image, in the form that `remapper` takes."""
     (fx, skew, cx, fy, cy), (height, width, _) = lens[:5], out.shape
     for row in range(height):
         y = (row - cy) / (fy * zoom)
@@ -136,46 +138,3 @@ def _find_sources(lens: Any, zoom: float, out: sl.Array) -> None:
             u, v = project((column - cx - skew * zoom * y) / (fx * zoom), y, lens)
             inside = -1 < u < width and -1 < v < height
             out[row, column, 0], out[row, column, 1] = (u + 1, v + 1) if inside else (0.0, 0.0)
-
-
-@functools.cache
-def _remapper(dtype: str, channels: int) -> Kernel:
-    """With the number of channels a constant, the innermost loop is unrolled."""
-    whole = np.dtype(dtype).kind != "f"
-    real = np.float32 if np.dtype(dtype).itemsize <= 2 or dtype == "float32" else np.float64
-    half = real(0.5 if whole else 0)
-    signed = np.dtype(dtype).kind == "i"
-
-    @kernel(f"const {dtype}[::1], f4[:, :, ::1], b1, {dtype}[::1]", fastmath={"contract"})
-    def remap(pixels: sl.Array, sources: sl.Array, nearest: bool, out: sl.Array) -> None:
-        height, width, _ = sources.shape
-        for row in range(height):
-            for column in range(width):
-                u, v, to = sources[row, column, 0], sources[row, column, 1], (row * width + column) * channels
-                if nearest:
-                    u, v = u + np.float32(0.5), v + np.float32(0.5)
-                x, y = np.intp(u) - 1, np.intp(v) - 1
-                at = (y * width + x) * channels
-                if nearest:
-                    seen = 0 <= x < width and 0 <= y < height
-                    for c in range(channels):
-                        out[np.uintp(to + c)] = pixels[np.uintp(at + c)] if seen else 0
-                    continue
-                across, down = real(u - np.float32(x + 1)), real(v - np.float32(y + 1))
-                inside = 0 <= x < width - 1 and 0 <= y < height - 1
-                for c in range(channels):
-                    above, below = at + c, at + c + width * channels
-                    if inside:
-                        p, q = real(pixels[np.uintp(above)]), real(pixels[np.uintp(above + channels)])
-                        r, s = real(pixels[np.uintp(below)]), real(pixels[np.uintp(below + channels)])
-                    else:
-                        left, right, top, bottom = 0 <= x < width, x + 1 < width, 0 <= y < height, y + 1 < height
-                        p = real(pixels[above] if left and top else 0)
-                        q = real(pixels[above + channels] if right and top else 0)
-                        r = real(pixels[below] if left and bottom else 0)
-                        s = real(pixels[below + channels] if right and bottom else 0)
-                    p, r = p + across * (q - p), r + across * (s - r)
-                    value = p + down * (r - p) + half
-                    out[np.uintp(to + c)] = np.floor(value) if signed else value
-
-    return remap

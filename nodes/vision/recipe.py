@@ -63,13 +63,10 @@ class Recipe(NamedTuple):
         """For the kernel, whose pixels come as `order` and count in steps of `unit`."""
         wanted = "rgb" if self.channels == "gray" else self.channels
         scale = self.scale_for(source) * unit
-        return (
-            REPEAT if order == "gray" else KEEP if order == wanted else SWAP,
-            self.depth,
-            tuple(value / unit for value in pad),
-            tuple(scale / std for std in self.std),
-            tuple(-mean / std + 0.0 for mean, std in zip(self.mean, self.std, strict=True)),
-        )
+        change = REPEAT if order == "gray" else KEEP if order == wanted else SWAP
+        pads, mean, std = (values[:: -1 if change == SWAP else 1] for values in (pad, self.mean, self.std))
+        bias = tuple(0.0 - m / s for m, s in zip(mean, std, strict=True))
+        return change, self.depth, tuple(p / unit for p in pads), tuple(scale / s for s in std), bias
 
 
 def make_recipe(*settings: Any) -> Recipe:

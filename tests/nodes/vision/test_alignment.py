@@ -69,6 +69,8 @@ def test_a_near_object_hides_the_wall_and_leaves_a_shadow():
     camera = {"depth_intrinsics": (100, 100, 50, 10), "color_intrinsics": (100, 100, 50, 10), "size": (100, 20)}
     out = align_depth(sl.Image(depth, encoding="mono16"), translation=(0.08, 0, 0), **camera).value.data
     assert out[10].tolist() == [0] * 2 + [4000] * 40 + [0] * 6 + [1000] * 10 + [4000] * 42
+    halves = sl.Message(sl.Image(depth * 2, encoding="mono16"), meta={"depth_scale": 0.0005})
+    np.testing.assert_array_equal(align_depth(halves, translation=(0.08, 0, 0), **camera).value.data, out * 2)
 
 
 def test_a_pose_named_the_other_way_round_is_inverted_and_the_frame_is_the_colour_cameras():

@@ -34,7 +34,7 @@ def test_a_photograph_is_straightened_as_opencv_does_it(data, model, coefficient
     assert out.encoding == "bgr8" and not out.camera.D.any()
 
 
-@pytest.mark.parametrize("encoding", ["mono8", "rgb8", "rgb16", "16SC1", "32FC3"])
+@pytest.mark.parametrize("encoding", ["mono8", "rgb8", "bgra8", "rgb16", "16SC1", "32FC3"])
 def test_strided_noise_of_any_shape_matches_opencv(encoding):
     rng, (dtype, channels) = np.random.default_rng(0), sl.Image.layout(encoding)
     for _ in range(20):
