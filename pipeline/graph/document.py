@@ -109,8 +109,10 @@ def _syntax_fault(error: Exception, text: str, origin: Origin) -> Fault:
     remedy = "Check the indentation, brackets and quotes here and just above."
     if "\\t" in problem or "\t" in written[: len(written) - len(written.lstrip())]:
         problem, remedy = "it has a tab", "Replace the tabs with spaces."
-    elif "\xa0" in written:
-        remedy = "Replace the no-break spaces in this line with ordinary ones."
+    elif spaced := [n for n in (line, line - 1) if 0 < n <= len(lines) and "\xa0" in lines[n - 1]]:
+        line, remedy = spaced[0], "Replace the no-break spaces in this line with ordinary ones."
+    elif written.startswith("```"):
+        remedy = "Remove the Markdown fences."
     elif re.search(r"""[\[{].*(?<!["'])\$\{""", written[:999]):
         remedy = 'Inside brackets a parameter needs quotes, as in {path: "${video}"}.'
     elif "escape" in problem:

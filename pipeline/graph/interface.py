@@ -19,7 +19,7 @@ from sensorline.graph.signature import REQUIRED, Parameter, Signature
 
 @dataclass(frozen=True)
 class Socket:
-    """An input before it is wired. `hint` is its signature's, which alone may ask for the envelope or take None."""
+    """An input before it is wired. `hint` is the signature's, and `port` what `ports()` adds to it."""
 
     port: Port
     hint: Any = Any
@@ -103,7 +103,9 @@ def read_interface(signature: Signature, declared: Ports) -> Interface:
             hinted = named.get(name) or Socket(Port(), rest.hint if rest else Any)
             optional = port.optional or hints.NONE in hints.members(port.type)
             required = hinted.required and not optional and not port.setting
-            inputs[name] = Socket(port, hinted.hint, optional or hinted.takes_none, required)
+            # A port with a type has the last word, so that a parameter that may be left unwired can, once it is
+            # wired, have its unmatched calls skipped.
+            inputs[name] = Socket(port, hinted.hint, optional or (port.type is Any and hinted.takes_none), required)
         inputs |= {name: socket for name, socket in named.items() if socket.required and name not in inputs}
         rest = None
     for name, parameter in call.keywords.items():

@@ -47,7 +47,9 @@ def _target(uses: Item, owner: str) -> str:
     if not colon:
         known = BUILT_IN if text in BUILT_IN else installed_nodes() | BUILT_IN
         if text not in known:
-            raise uses.refuse(f"{owner} uses '{text}', which is not a known node", f"{suggest(text, known)} {_FORMS}")
+            raise uses.refuse(
+                f"{owner} uses '{text}', which is not a known node", f"{suggest(text.lower(), known)} {_FORMS}"
+            )
         return known[text]
     if place.lower().endswith(".py"):
         path = absolute(place, uses.origin.folder)

@@ -1,13 +1,17 @@
 """Reads the `with` block of a node against its hints, into the JSON values of the plan."""
 
+import dataclasses
 from typing import Any, get_args
 
 from sensorline.data.errors import InputError, suggest
 from sensorline.graph import hints, settings
+from sensorline.graph.document import scalar
 from sensorline.graph.items import Faults, Item, Refusal, closest
 from sensorline.graph.outline import Entry, absolute
 from sensorline.graph.settings import Mismatch
 from sensorline.graph.signature import REQUIRED, Signature
+
+_NUMBERS = (int, float, bool, hints.NONE)
 
 
 def read_settings(entry: Entry, signature: Signature, faults: Faults) -> dict[str, Any] | None:
@@ -57,8 +61,11 @@ def _setting(item: Item, hint: Any, what: str) -> Any:
 
 
 def _read(item: Item, hint: Any) -> Any:
-    """A number is taken as the text that was typed only where no member of the hint takes it as a number."""
+    """A number is taken as a text, or a text as a number, only where the hint does not take it as it is."""
     options = settings.choices(hint)
+    if isinstance(item.value, str) and all(settings.split(option)[0] in _NUMBERS for option in options):
+        number = scalar(item.value)  # as from a template, or from an environment variable
+        item = dataclasses.replace(item, value=number) if isinstance(number, int | float) else item
     if len(options) == 1:
         return _read_as(item, options[0])
     errors = []

@@ -91,6 +91,14 @@ def test_inputs_follow_their_hints():
     ]
 
 
+def test_a_declared_port_decides_whether_a_wired_input_takes_none():
+    @sl.declare(ports=lambda: sl.Ports(inputs={"x": int, "typed": int, "refined": sl.Port(dtype="uint8")}))
+    def node(x, typed: int | None = None, refined: sl.Array | None = None): ...
+
+    assert [port.optional for port in planned(node, ["x", "typed", "refined"]).inputs.values()] == [False, False, True]
+    assert list(planned(node).inputs) == ["x"]
+
+
 def having(hint):
     def node(x, *, value):
         return value
@@ -107,6 +115,8 @@ def having(hint):
         (float | list[float] | Literal["mean"], [1, 2], [1.0, 2.0]),
         (float | list[float] | Literal["mean"], "mean", "mean"),
         (int | str, 7, 7),
+        (int | str, "7", "7"),
+        (list[float | None], ["2.5", None], [2.5, None]),
         (Literal["auto"] | Path, "auto", "auto"),
         (str | Path, "/a/../b", Path("/b")),
         (str | Path, "hf://a/b", "hf://a/b"),

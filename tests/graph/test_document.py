@@ -77,6 +77,8 @@ def test_key_order_means_nothing(plan):
         (b"nodes:\n  a: {uses: video, with: {path: ${video}}}\n", "a parameter needs quotes"),
         (b'nodes:\n  a: {uses: video, with: {path: "C:\\data"}}\n', "single quotes"),
         (b"nodes:\n  a: {uses: images, with: {path: *.png}}\n", "quotes round a text that starts with *"),
+        ("version:\xa01\nnodes: {}".encode(), "no-break spaces"),
+        (b"```yaml\nnodes: {}\n```", "Remove the Markdown fences"),
         (b"nodes:\n  a: !!python/name:os.system\n", "g.yaml:2: the YAML tag"),
         (b"nodes: {a: {uses: n.py:ticks}}\n---\nnodes: {}\n", "g.yaml:3: a second YAML document"),
         (b"nodes:\n  a: {uses: n.py:ticks}\n  a: {uses: n.py:ticks}\n", "g.yaml:3: the key 'a' is repeated"),
