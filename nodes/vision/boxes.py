@@ -9,7 +9,7 @@ import numpy as np
 import sensorline as sl
 from sensorline.kernel import kernel
 from sensorline.nodes.vision.box_formats import FAMILIES, Candidates, Shapes, layout_of
-from sensorline.nodes.vision.labels import Labels, class_names, label_files, check_named
+from sensorline.nodes.vision.labels import Labels, check_named, class_names, label_files
 from sensorline.nodes.vision.placing import opened, placements
 from sensorline.nodes.vision.selection import select
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.vision import distortion
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
 from sensorline.nodes.vision.placing import covered, unwrapped
 
@@ -22,14 +23,13 @@ def _unit(encoding: str) -> float:
 
 def _rays(camera: sl.CameraInfo, points: sl.Array) -> sl.Array:
     """The (x, y) at z = 1 of points in pixel-edge coordinates, by the same lens model as `depth_to_cloud`."""
-    from sensorline.nodes.cloud import lens
-
-    optics = lens.choose(None, camera)
-    if not optics.distorts:
-        rays: sl.Array = (points - 0.5 - optics.pinhole[2:]) / optics.pinhole[:2]
-        return rays
+    lens = distortion.lens_of(camera)
+    fx, skew, cx, fy, cy, kind = lens[:6]
+    if kind == distortion.PINHOLE:
+        y = (points[..., 1] - 0.5 - cy) / fy
+        return np.stack([(points[..., 0] - 0.5 - cx - skew * y) / fx, y], -1)
     pixels = np.fmin(np.fmax(points, 0), np.subtract(camera.size, 1)).astype(np.int64)
-    return lens.rays(optics, camera.size)[pixels[..., 1], pixels[..., 0]]
+    return distortion.rays(lens, camera.size)[pixels[..., 1], pixels[..., 0]]
 
 
 def _ports(*, intrinsics: Intrinsics | None, upstream: Mapping[str, sl.Port]) -> sl.Ports:
@@ -41,8 +41,8 @@ def _ports(*, intrinsics: Intrinsics | None, upstream: Mapping[str, sl.Port]) ->
 
 
 def _warm(*, intrinsics: Intrinsics | None) -> None:
-    distortion = np.array([] if intrinsics else [0.1])
-    _rays(sl.CameraInfo((1, 1), K=np.eye(3), D=distortion), np.zeros((1, 2)))
+    if intrinsics is None:  # only a calibration can bring distortion, and with it a kernel
+        _rays(sl.CameraInfo((1, 1), K=np.eye(3), D=np.array([0.1])), np.zeros((1, 2)))
 
 
 @sl.declare(ports=_ports, warm=_warm)
