@@ -1,5 +1,6 @@
 """The `onnx` node."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +16,26 @@ from sensorline.nodes.inference.wiring import RESET, Wiring, least
 Threads = Annotated[int, msgspec.Meta(ge=1, le=1024)]
 
 _PLACING = ("providers", "op_placement", "op_threshold", "fallback")
+
+_described: dict[tuple[Any, ...], tuple["models.ModelInfo", list[tuple[int, ...]]]] = {}
+
+
+def _describe(model: Any, runnable: bool) -> "models.ModelInfo":
+    """A check asks for a node's ports more than once, so the last model is kept while its files stay as they were."""
+
+    def versions(info: "models.ModelInfo") -> list[tuple[int, ...]]:
+        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, info.files)]
+
+    if not isinstance(model, Path) or not model.is_absolute():
+        return models.model_info(model, runnable=runnable)
+    with contextlib.suppress(KeyError, OSError):
+        info, seen = _described[model, runnable]
+        if seen == versions(info):
+            return info
+    info = models.model_info(model, runnable=runnable)
+    _described.clear()
+    _described[model, runnable] = info, versions(info)
+    return info
 
 
 class Model:
@@ -79,7 +100,8 @@ class Model:
         info = self._session.info
         devices = models.place_operators(info, **placing).devices
         wiring = self._wiring = Wiring(info, devices, {"state": state, "constants": constants, "batch": batch})
-        self._constants = {name: sl.Tensor(array).to(wiring.devices[name]) for name, array in wiring.constants.items()}
+        wanted = self._session.devices
+        self._constants = {name: sl.Tensor(array).to(wanted[name]) for name, array in wiring.constants.items()}
         self._first_state: Mapping[str, Any] = wiring.first_state()
         self._state: Mapping[str, Any] = self._first_state
         self._reset_at: int | None = None
@@ -89,7 +111,7 @@ class Model:
     def ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl.Ports:
         placing = {name: settings[name] for name in _PLACING if name in settings}
         on_cpu = settings.get("providers") in (None, "cpu", ["cpu"]) and not settings.get("op_placement")
-        info = models.model_info(settings["model"], runnable=on_cpu)
+        info = _describe(settings["model"], on_cpu)
         placement = models.place_operators(info, **placing)
         wiring = Wiring(info, placement.devices, settings)
         return sl.Ports(

@@ -26,7 +26,7 @@ class Results:
     ) -> None:
         self._session, self._devices, self._ctx = session, devices, ctx
         self._fixed = {name: spec.dtype for name, spec in session.outputs.items() if name in fixed}
-        self._seen: dict[tuple[Any, ...], Shapes] = {}  # the shapes that a real run gave for these input shapes
+        self._seen: dict[frozenset[Any], Shapes] = {}  # what a real run gave for these input shapes
 
     def learn(self, feed: Feed) -> dict[str, sl.Tensor]:
         """Runs with the runtime's own memory, and remembers the shapes."""
@@ -119,5 +119,5 @@ class Results:
         return self._ctx.adopt(tensor.to("cpu").numpy())
 
 
-def _key(feed: Feed) -> tuple[Any, ...]:
-    return tuple([(name, getattr(value, "shape", None) or np.shape(value)) for name, value in feed.items()])
+def _key(feed: Feed) -> frozenset[Any]:
+    return frozenset([(name, getattr(value, "shape", None) or np.shape(value)) for name, value in feed.items()])

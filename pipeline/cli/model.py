@@ -9,16 +9,16 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from sensorline.cli.inspect_model import add_placement_arguments, print_rows, session_settings
-from sensorline.data.errors import InputError, SensorlineError
+from sensorline.data.errors import InputError
 from sensorline.data.tensor import Tensor
 from sensorline.models import ModelInfo, Session, model_info, split_model, write_tensor
 from sensorline.models.examples import Difference, compare, find_sets, read_set
 from sensorline.models.source import load_source
 from sensorline.models.surgery import expose_tensors
+from sensorline.models.tensor_files import replace_file
 
 log = logging.getLogger("sensorline")
 
@@ -115,23 +115,10 @@ def _split(arguments: argparse.Namespace) -> int:
     if extra := [name for name in second.inputs if name in first.outputs and name not in arguments.at]:
         log.warning("these tensors cross the cut too, so they are passed on as well: %r", extra)
     for half, path in zip(halves, paths, strict=True):
-        _save(half, path)
+        replace_file(path, half.SerializeToString())
         log.info("wrote %s", path)
     print(_graph(model_info(arguments.model), first, second, paths))
     return 0
-
-
-def _save(model: Any, path: Path) -> None:
-    partial = path.with_name(f".{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(model.SerializeToString())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise SensorlineError(f"cannot write {path}: {error.strerror}. Check the folder and its free space") from None
 
 
 def _text(value: object) -> str:

@@ -1,7 +1,6 @@
 """Execution providers by name, and opening a model on them with no silent fallback."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -21,6 +20,8 @@ _REMEDIES = {
     "coreml": "Run on macOS",
     "webgpu": "Install the 'webgpu' extra and a GPU driver (Vulkan, Metal or Direct3D)",
 }
+_SIGNATURE = r"[\w:<>*&, ]*::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? "
+_LOCATION = re.compile(rf"(?<!\S)\S+\.(?:cc|h|cpp):\d+ (?:{_SIGNATURE})?")
 _REPLAYING = ("enable_cuda_graph", "trt_cuda_graph_enable", "enableGraphCapture")
 
 
@@ -102,10 +103,10 @@ def resolve(providers: Providers, fallback: bool) -> tuple[list[Provider], list[
 
 def explain(error: Exception) -> str:
     """The runtime's message without its status codes, source paths and C++ signatures."""
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: ", "", str(error))
     text = re.sub(
-        r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?", "", text
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Error in execution: |Non-zero status code returned ", "", str(error)
     )
+    text = _LOCATION.sub("", text)
     return " ".join(text.split()).rstrip(".")
 
 
@@ -125,8 +126,7 @@ def open_runtime(source: Source, providers: Sequence[Provider], options: Any, **
                     options.add_provider(provider.full_name, dict(provider.options))
         else:
             extra["providers"] = [(provider.full_name, dict(provider.options)) for provider in providers]
-        with warnings.catch_warnings(action="ignore"):
-            return ort.InferenceSession(source.content, options, enable_fallback=False, **extra)
+        return ort.InferenceSession(source.content, options, enable_fallback=False, **extra)
     except Exception as error:  # the runtime's errors share no base class
         raise refusal(source, error) from None
 

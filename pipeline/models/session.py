@@ -50,6 +50,7 @@ class Session:
         outputs: The same for outputs.
         info: The whole `ModelInfo`.
         providers: The short names of the providers in use.
+        devices: Where the runtime wants each input and makes each output.
         bytes_copied: The total of conversions, strings, and transfers of inputs and outputs between devices.
     """
 
@@ -90,6 +91,7 @@ class Session:
         made = dict(zip((item.name for item in self._core.outputs_meta), self._core.output_meminfos, strict=True))
         self._inputs = {name: _slot(s, wanted.get(name)) for name, s in (self.inputs | self.info.overridable).items()}
         self._outputs = {name: _slot(spec, made[name]) for name, spec in self.outputs.items()}
+        self.devices = {name: slot.device for name, slot in (self._outputs | self._inputs).items()}
         self._echoes = [name for name in self.outputs if name in self._inputs]
         self._takes_text = any(slot.code == STRING for slot in self._inputs.values())
         self._fitting: set[tuple[Any, ...]] = set()
@@ -135,6 +137,9 @@ class Session:
         Returns:
             Name to Tensor. A result outlives the session, and no later run writes to it.
         """
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            example = ", ".join(f"{name!r}: array" for name in self.inputs)
+            raise InputError(f"the inputs must come first, by name, not as a {type(inputs).__name__}: {{{example}}}")
         try:
             binding = self._idle.pop()
         except IndexError:

@@ -78,6 +78,11 @@ def write_tensor(
         content = _to_proto(array, name, raw)
     else:
         content = _to_npy(array) if file.suffix.lower() == ".npy" else _to_raw(array)
+    replace_file(file, content)
+
+
+def replace_file(file: Path, content: bytes) -> None:
+    """Writes a whole file, or leaves what was there."""
     partial = file.with_name(f".{os.getpid()}.{id(content):x}.partial")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -69,6 +69,7 @@ def test_a_subset_of_outputs(add):
 @pytest.mark.parametrize(
     ("feed", "words"),
     [
+        (ONES, "by name"),
         ({"a": ONES}, "missing input 'b'"),
         ({"a": ONES, "b": ONES, "c": ONES}, "no input 'c'"),
         ({"a": ONES, "b": ONES[0]}, r"\[N, 2\], not \[2\] \(rank 2, not 1\)"),

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -161,6 +162,12 @@ def test_ports(model_file):
     assert list(ports.inputs) == ["x", "reset"] and ports.inputs["reset"].optional and not ports.stateless
     with pytest.raises(sl.SettingError, match=r"before: dimension 'N' .* is 7 in input 'x' but 2"):
         onnx.ports({"x": sl.Port(shape=(7,)), "before": sl.Port(shape=(2,))}, model=path)
+
+
+def test_a_model_that_is_saved_again_is_read_again(model_file):
+    for name in ("first", "second"):
+        path = Path(model_file(f"g (float[1] x) => (float[1] {name}) {{{name} = Neg(x)}}"))
+        assert list(onnx.ports(model=path).outputs) == list(onnx.ports(model=path).outputs) == [name]
 
 
 def test_a_size_that_only_an_operator_objects_to_is_refused_before_launch(model_file):
