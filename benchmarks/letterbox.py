@@ -69,8 +69,8 @@ def area_blob(bgr: sl.Array) -> sl.Array:
 def compare(title: str, mine: Work, rival: Work, level: float) -> float:
     """Prints a row and returns how many times faster we are. `level` is one grey level in the tensor's units."""
     apart = np.abs(mine() - rival()).max() / level
-    times = alternate({"ours": mine, "rival": rival}, rounds=20)
-    a, b = times["ours"].median, times["rival"].median
+    times = alternate({"ours": mine, "rival": rival}, rounds=30, calls=10)
+    a, b = times["ours"].cpu, times["rival"].cpu  # a busy machine interrupts the longer call more often
     print(f"{title:<44}{a * 1e3:8.2f}{b * 1e3:8.2f}{b / a:8.1f}×{apart:9.2f}")
     return b / a
 
@@ -81,7 +81,7 @@ def main() -> None:
     frames = {size: cv2.resize(frame, size, interpolation=cv2.INTER_CUBIC) for size in SIZES}
     planes = {size: cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420) for size, bgr in frames.items()}
     blob, level, full_hd = blob_maker(), 1 / 255 / float(STD.min()), (1920, 1080)
-    print(f"{'Median ms':<44}{'ours':>8}{'OpenCV':>8}{'ratio':>9}{'levels apart':>14}")
+    print(f"{'CPU ms a call':<44}{'ours':>8}{'OpenCV':>8}{'ratio':>9}{'levels apart':>14}")
     bgr = frames[full_hd]
     compare("1920×1080 bgr8, OpenCV and NumPy calls", ours(bgr, "bgr8", LETTERBOX), lambda: usual_calls(bgr), level)
     for encoding, images in (("bgr8", frames), ("yuv420p", planes)):

@@ -1,6 +1,7 @@
 """Fits an image, or a box in it, into one row of a tensor."""
 
 import functools
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -154,12 +155,13 @@ def fill(
     planes = recipe.depth if recipe.layout == "nchw" else 1
     length = size[0] * recipe.depth // planes
     flat = (out.view(np.uint16) if recipe.dtype == "float16" else out).reshape(-1, planes * size[1], length)
-    spare = _scratch(6, length, "f4")
+    thread = threading.get_ident()
+    spare = _scratch(6, length, "f4", thread)
     for i, (name, rows, columns, window, _) in enumerate(placements):
         method = METHODS[name]
         arithmetic = _arithmetic(recipe, source.image.data.dtype, source.order, method.unit, pad)
         # A window of taps may start at a line's last pixel, and be as long as the line.
-        lines = _scratch(method.lines, max(source.size[0], _NARROWEST) * max(source.channels, 2), method.work)
+        lines = _scratch(method.lines, max(source.size[0], _NARROWEST) * max(source.channels, 2), method.work, thread)
         resample = resampler(name, recipe.dtype)
         resample(source.pixels, source.form, rows, columns, window, arithmetic, planes, lines, spare, flat[i])
     return [placement.to_source for placement in placements]
@@ -168,10 +170,9 @@ def fill(
 _arithmetic = functools.lru_cache(maxsize=64)(Recipe.arithmetic)
 
 
-def _scratch(rows: int, length: int, dtype: str) -> sl.Array:
-    """Zeros, in aligned rows with room to spare for a kernel's last block."""
-    if not rows:
-        return np.empty((0, 0), dtype)
+@functools.lru_cache(maxsize=32)
+def _scratch(rows: int, length: int, dtype: str, thread: int) -> sl.Array:
+    """One thread's aligned rows, with room for a kernel's last block. What a kernel needs zero, it leaves zero."""
     length = (length + 95) & ~31
     raw = np.zeros(rows * length + 32, dtype)
     start = -raw.ctypes.data % 64 // raw.itemsize

@@ -49,13 +49,12 @@ def direct_tables(columns: Taps, _: str, channels: int, width: int) -> Tables:
 
 @step
 def direct_row(
-    pixels: sl.Array, form: Any, rows: Any, y: int, columns: Any, window: Any, arithmetic: Any, _: Any, target: Any
+    pixels: sl.Array, form: Any, row: Any, columns: Any, window: Any, arithmetic: Any, _: Any, target: Any
 ) -> None:
     """For uint8 and at most two taps each way. It reads only the pixels that it needs, straight from the image."""
-    starts, counts, row_weights, row_cover = rows
+    top, count, shares, covered = row
     places, table, cover = columns
-    top, count = np.intp(starts[y]), counts[y]
-    upper, lower, covered = row_weights[0, y], row_weights[count - 1, y], row_cover[y]
+    upper, lower = shares[0], shares[count - 1]
     for x in range(window[2], window[3], BLOCK):
         weights = load(table, 0, 2 * x, 16)
         picks = view(load(table, 1, 2 * x, 16), np.uint8), view(load(table, 2, 2 * x, 16), np.uint8)
@@ -88,17 +87,16 @@ def separable_tables(columns: Taps, _: str, channels: int, width: int) -> Tables
 
 @step
 def separable_row(
-    pixels: sl.Array, form: Any, rows: Any, y: int, columns: Any, window: Any, arithmetic: Any, line: Any, target: Any
+    pixels: sl.Array, form: Any, row: Any, columns: Any, window: Any, arithmetic: Any, line: Any, target: Any
 ) -> None:
     """For any dtype and any number of taps: blends source rows into a line of floats, then blends along that."""
-    starts, counts, row_weights, row_cover = rows
+    top, count, shares, covered = row
     places, weights, cover = columns
-    top, count, covered = np.intp(starts[y]), np.intp(counts[y]), row_cover[y]
     for block in range(window[0] * form[0], window[1] * form[0], 32):
         x = min(block, pixels.shape[1] - 32)
-        total = widen(load(pixels, top, x, 32), np.float32) * row_weights[0, np.uintp(y)]
+        total = widen(load(pixels, top, x, 32), np.float32) * shares[0]
         for tap in range(1, count):
-            total = fma(widen(load(pixels, top + tap, x, 32), np.float32), row_weights[tap, np.uintp(y)], total)
+            total = fma(widen(load(pixels, top + tap, x, 32), np.float32), shares[np.uintp(tap)], total)
         store(line, 0, MARGIN + x, total)
     for x in range(window[2], window[3], BLOCK):
         p0 = p1 = p2 = p3 = full(8, np.float32(0))

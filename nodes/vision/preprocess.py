@@ -37,7 +37,9 @@ def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl
         "boxes": sl.Port(sl.Detections | np.ndarray, optional="boxes" not in upstream),
         "camera": sl.Port(sl.CameraInfo, optional=True),
     }
-    return sl.Ports(inputs=inputs, outputs={"out": sl.Port(np.ndarray, dtype=recipe.dtype, shape=shape, facts=facts)})
+    out = sl.Port(np.ndarray, dtype=recipe.dtype, shape=shape, facts=facts)
+    may_change = upstream.keys() & {*facts, "size", "dtype"}  # settings that are wired
+    return sl.Ports(inputs=inputs, outputs={"out": sl.Port(np.ndarray) if may_change else out})
 
 
 def _warm(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> None:

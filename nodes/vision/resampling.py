@@ -24,6 +24,7 @@ class Method(NamedTuple):
     """A way to make rows.
 
     Attributes:
+        make_row: Makes one row, given its first source row, how many there are, their weights and the sum of those.
         tables: Lays out the column taps as `make_row` reads them, given the source's kind, channels and
             width. It returns None for taps that `make_row` cannot take.
         pixel, work: NumPy's codes for the source's elements, and for those of the weights and working lines.
@@ -82,19 +83,21 @@ def resampler(method: str, dtype: str) -> Kernel:
     ) -> None:
         """`out` has its planes one below the other. `spare` holds a row in the making, and below it one of padding."""
         height, length, each, apart = len(out) // planes, out.shape[1], arithmetic[1] // planes, np.intp(planes > 1)
+        tops, counts, shares, cover = rows
         nothing = full(8, np.float32(0))
         for x in range(0, length // each, BLOCK):
             finish(nothing, nothing, nothing, nothing, arithmetic, (spare, 3, apart), x)
         left, right = window[2] * each, min(window[3] * each, length)
         in_place = floats and length % (BLOCK * each) == 0  # otherwise the last block would run into the next row
         for y in range(height):
-            used = rows[1][y] > 0 and left < right
+            used = counts[y] > 0 and left < right
             if used:
                 target = (spare, np.intp(0), apart)
                 if floats:  # noqa: SIM102 (alone, it is settled before Numba infers types)
                     if in_place:
                         target = (out, np.intp(y), apart * height)
-                make_row(pixels, form, rows, y, columns, window, arithmetic, lines, target)
+                row = np.intp(tops[y]), np.intp(counts[y]), shares[:, y], cover[y]
+                make_row(pixels, form, row, columns, window, arithmetic, lines, target)
             edges = (np.intp(0), left, right, length) if used else (np.intp(0), length, length, length)
             for plane in range(planes):
                 for part in range(3):

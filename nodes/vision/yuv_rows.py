@@ -101,13 +101,12 @@ def direct_yuv_tables(columns: Taps, encoding: str, _: int, width: int) -> Table
 
 @step
 def direct_yuv_row(
-    pixels: sl.Array, form: Any, rows: Any, y: int, columns: Any, window: Any, arithmetic: Any, _: Any, target: Any
+    pixels: sl.Array, form: Any, row: Any, columns: Any, window: Any, arithmetic: Any, _: Any, target: Any
 ) -> None:
     """For at most two taps each way. It converts only the pixels that it needs, straight from the image."""
-    starts, counts, row_weights, row_cover = rows
+    top, count, shares, covered = row
     places, table, cover = columns
-    top, count = np.intp(starts[y]), counts[y]
-    upper, lower, covered = row_weights[0, y], row_weights[count - 1, y], row_cover[y]
+    upper, lower = shares[0], shares[count - 1]
     above, below = _chroma_rows(pixels, form[0], top), _chroma_rows(pixels, form[0], top + 1)
     for x in range(window[2], window[3], BLOCK):
         weights = load(table, 0, 2 * x, 16)
@@ -200,22 +199,20 @@ def separable_yuv_row(layout: int) -> Any:
     def make(
         pixels: sl.Array,
         form: Any,
-        rows: Any,
-        y: int,
+        row: Any,
         columns: Any,
         window: Any,
         arithmetic: Any,
         lines: Any,
         target: Any,
     ) -> None:
-        tops, counts, row_weights, row_cover = rows
+        top, count, shares, covered = row
         starts, weights, cover = columns
-        top, count, covered = np.intp(tops[y]), np.intp(counts[y]), row_cover[y]
         first, end, zero = window[0] & ~1, (pixels.shape[1] >> (layout >= YUYV)) - 32, full(32, np.uint16(0))
         # Each tap loses its last bit, so many taps, whose weights are small, are summed two bits higher.
         boost = 2 if count > 8 else 0
         for tap in range(count):
-            weight = min(np.intp(row_weights[tap, y] * (65536 << boost) + 0.5), 65535)
+            weight = min(np.intp(shares[tap] * (65536 << boost) + 0.5), 65535)
             at = _chroma_rows(pixels, layout, top + tap)
             for block in range(first, window[1], 32):  # the last may overlap the one before, so sums go by block
                 even, odd, u, v = _read(pixels, layout, top + tap, at, min(block, end))

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -296,6 +298,14 @@ def test_strided_views_give_the_same_tensor_and_any_copy_is_counted(interpolatio
         out = image_to_tensor(sl.Image(view, encoding=encoding), ctx=ctx, **settings).value
         np.testing.assert_array_equal(out, image_to_tensor(sl.Image(view.copy(), encoding=encoding), **settings).value)
         assert ctx.copied == view.nbytes * copied
+
+
+def test_threads_do_not_disturb_one_another():
+    def shrink(seed):
+        return levels(noise(540, 640, seed=seed), encoding="yuv420p", size=(99, 99), interpolation="area")
+
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(shrink, range(60))), list(map(shrink, range(60))))
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class Fenced(sl.Context):
     empty = staticmethod(fenced)
 
 scratch = fitting._scratch
-fitting._scratch = lambda rows, length, dtype: fenced(scratch(rows, length, dtype).shape, dtype)
+fitting._scratch = lambda *wanted: fenced(scratch(*wanted).shape, wanted[2])
 sums = []
 for turn in range(int(sys.argv[1])):
     encoding = str(rng.choice(sys.argv[2:]))
