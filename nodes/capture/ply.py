@@ -5,16 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.capture.records import (
-    Field,
-    Loader,
-    binary_records,
-    check_layout,
-    header_lines,
-    text_lines,
-    text_records,
-    whole,
-)
+from sensorline.nodes.capture import records
+from sensorline.nodes.capture.records import Field, Loader
 
 _TYPES = {
     **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
@@ -33,7 +25,7 @@ class _Element:
 
 
 def _header(raw: bytes) -> tuple[str, list[_Element], int]:
-    lines, encoding = header_lines(raw), ""
+    lines, encoding = records.header_lines(raw), ""
     elements: list[_Element] = []
     if [word.lower() for word in next(lines, ([], 0))[0]] != ["ply"]:
         raise sl.InputError("it does not begin with the line 'ply'. Check that it is a PLY file")
@@ -44,7 +36,7 @@ def _header(raw: bytes) -> tuple[str, list[_Element], int]:
             case ["format", name, *_] if name in _ORDERS and not encoding:
                 encoding = name
             case ["element", name, count] if encoding:
-                elements.append(_Element(name, whole(count, f"number of {name[:40]} elements")))
+                elements.append(_Element(name, records.whole(count, f"number of {name[:40]} elements")))
             case ["property", "list", _, _, _] if elements:
                 elements[-1].lists = True
             case ["property", kind, _, *_] if elements and kind in _TYPES:
@@ -65,11 +57,11 @@ def parse(raw: bytes) -> Loader:
     vertices, before = elements[place], elements[:place]
     if vertices.lists or (encoding != "ascii" and any(element.lists and element.count for element in before)):
         raise sl.InputError("it has a list property in or before its vertices. Export it again as a point cloud")
-    check_layout(vertices.fields, vertices.count)
+    records.check_layout(vertices.fields, vertices.count)
     if encoding != "ascii":
         offset += sum(element.count * field.size for element in before for field in element.fields)
-        return binary_records(raw, offset, vertices.fields, vertices.count)
+        return records.binary_records(raw, offset, vertices.fields, vertices.count)
     start = sum(element.count for element in before)
     followed = any(element.count for element in elements[place + 1 :])
     rows = slice(start, start + vertices.count if followed else None)
-    return lambda: text_records(text_lines(raw, offset)[rows], vertices.fields, vertices.count)
+    return lambda: records.text_records(records.text_lines(raw, offset)[rows], vertices.fields, vertices.count)

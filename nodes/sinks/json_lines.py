@@ -23,7 +23,7 @@ class WriteJsonl:
     infinity, so they are written as the strings "NaN", "Infinity" and "-Infinity". Bytes are written in base64.
 
     Args:
-        inputs: Any number of ports, with any names. One that has no match is written as null.
+        inputs: Any number of ports, with any names. A window is written as a list, and no match as null.
         path: The file, which is replaced.
     """
 
@@ -36,14 +36,13 @@ class WriteJsonl:
         _check_names(upstream)
         return sl.Ports()
 
-    def __call__(self, ctx: sl.Context | None = None, **inputs: sl.Message[Any] | None) -> None:
+    def __call__(self, ctx: sl.Context | None = None, **inputs: sl.Message[Any] | list[sl.Message[Any]] | None) -> None:
         _check_names(inputs)
         stamp = ctx.stamp if ctx else next(m.stamp for m in inputs.values() if isinstance(m, sl.Message))
         line: dict[str, Any] = {"stamp": int(stamp)}
         stamps: dict[str, Any] = {}
         meta: dict[str, Any] = {}
-        matched: Mapping[str, Any] = inputs  # a window is a list
-        for name, given in matched.items():
+        for name, given in inputs.items():
             if given is None:
                 line[name] = None
             elif not isinstance(given, sl.Message):

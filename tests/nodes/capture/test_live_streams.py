@@ -1,6 +1,5 @@
 """Cameras and microphones, against servers on loopback that speak the real protocols."""
 
-import collections
 import contextlib
 import io
 import itertools
@@ -26,18 +25,6 @@ from sensorline.nodes.capture.devices import SampleClock, capture_time
 from sensorline.nodes.capture.live import Arrival
 
 PATIENT = 60 * 10**9
-
-
-class Stoppable(sl.Context):
-    def __init__(self):
-        super().__init__()
-        self.counts, self.stop = collections.Counter(), threading.Event()
-
-    def count(self, name, amount=1):
-        self.counts[name] += amount
-
-    def wait(self, seconds):
-        return self.stop.wait(seconds)
 
 
 @pytest.fixture
@@ -101,9 +88,9 @@ def rtsp(reader, send, levels):
 
 
 @pytest.mark.parametrize(("scheme", "protocol"), [("http", mjpeg), ("rtsp", rtsp)])
-def test_a_camera_that_drops_out_is_joined_again(serve, scheme, protocol):
+def test_a_camera_that_drops_out_is_joined_again(observed, serve, scheme, protocol):
     address = serve(lambda reader, send, number: protocol(reader, send, range(80 * number, 80 * number + 80, 4)))
-    ctx, before = Stoppable(), time.time_ns()
+    ctx, before = observed(), time.time_ns()
     with contextlib.closing(camera(source=f"{scheme}://{address}/a", timeout=PATIENT, frame="cam", ctx=ctx)) as frames:
         messages = list(itertools.islice(frames, 50))
     assert [round(m.value.data.mean() / 4) for m in messages] == list(range(50))
@@ -123,19 +110,19 @@ def test_the_manuals_graph_films_a_stream_until_it_is_stopped(serve, doc_blocks,
     assert abs(filmed[0].stamp - stamps[0]) < PATIENT
 
 
-def test_a_silent_camera_does_not_hold_up_a_stop(serve):
+def test_a_silent_camera_does_not_hold_up_a_stop(observed, serve):
     release, closed = threading.Event(), threading.Event()
     address = serve(lambda reader, send, _: (mjpeg(reader, send, [9] * 30), release.wait(), closed.set()))
-    frames = camera(source=f"http://{address}", timeout=3600 * 10**9, ctx=(ctx := Stoppable()))
+    frames = camera(source=f"http://{address}", timeout=3600 * 10**9, ctx=(ctx := observed()))
     assert len(list(itertools.islice(frames, 30))) == 30
     threading.Timer(0.1, ctx.stop.set).start()
     assert not list(frames) and not closed.is_set()
     release.set()
 
 
-def test_a_camera_that_falls_silent_is_joined_again(serve):
+def test_a_camera_that_falls_silent_is_joined_again(observed, serve):
     address = serve(lambda reader, send, number: (mjpeg(reader, send, [min(number, 1) * 200] * 30), reader.read()))
-    with contextlib.closing(camera(source=f"http://{address}", timeout=2 * 10**9, ctx=(ctx := Stoppable()))) as frames:
+    with contextlib.closing(camera(source=f"http://{address}", timeout=2 * 10**9, ctx=(ctx := observed()))) as frames:
         assert any(m.value.data.mean() > 100 for m in frames)
     assert ctx.counts["reconnects"] == 1
 
@@ -179,7 +166,7 @@ def test_a_drivers_time_is_used_only_if_it_is_on_the_system_clock():
         assert capture_time(Arrival(frame, now, 0)) == expected
 
 
-def test_a_network_microphone_loses_no_sample_and_reconnects(serve):
+def test_a_network_microphone_loses_no_sample_and_reconnects(observed, serve):
     sound = np.random.default_rng(0).integers(-(2**15), 2**15, (8000, 2), np.int16)
 
     def talk(reader, send, _):
@@ -187,7 +174,7 @@ def test_a_network_microphone_loses_no_sample_and_reconnects(serve):
         form = struct.pack("<IHHIIHH", 16, 1, 2, 8000, 32000, 4, 16)
         send(b"HTTP/1.0 200 OK\r\n\r\nRIFF\xff\xff\xff\xffWAVEfmt " + form + b"data\xff\xff\xff\xff" + sound.tobytes())
 
-    ctx, before = Stoppable(), time.time_ns()
+    ctx, before = observed(), time.time_ns()
     chunks = microphone(
         source=f"http://{serve(talk)}", sample_rate=8000, channels=2, chunk=400, timeout=PATIENT, ctx=ctx
     )

@@ -1,4 +1,3 @@
-import collections
 import select
 import socket
 from fractions import Fraction
@@ -10,15 +9,6 @@ import pytest
 
 import sensorline as sl
 from sensorline.nodes.capture import video
-
-
-class Counting(sl.Context):
-    def __init__(self):
-        super().__init__()
-        self.counts = collections.Counter()
-
-    def count(self, name, amount=1):
-        self.counts[name] += amount
 
 
 def ports(path, **settings):
@@ -53,8 +43,8 @@ def encode(path, pictures, codec="libx264", pix_fmt="yuv420p", options=None, pre
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", ["intel/person.mp4", "androidx/sample_android_slow_motion.mp4"])
-def test_pixels_and_times_are_the_decoders_own(data, name, threads):
-    path, ctx = data / "video" / name, Counting()
+def test_pixels_and_times_are_the_decoders_own(observed, data, name, threads):
+    path, ctx = data / "video" / name, observed()
     with av.open(str(path)) as container:
         for message, frame in zip(video(path=path, threads=threads, ctx=ctx), container.decode(video=0), strict=True):
             assert message.stamp == round(frame.pts * frame.time_base * 10**9)
@@ -151,7 +141,7 @@ def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "flv"])
-def test_a_cut_file_is_never_a_silent_short_read(tmp_path, suffix, threads):
+def test_a_cut_file_is_never_a_silent_short_read(observed, tmp_path, suffix, threads):
     path = encode(tmp_path / f"a.{suffix}", scene(), options={"qp": "5"})
     whole = path.read_bytes()
     with av.open(str(path)) as container:
@@ -160,7 +150,7 @@ def test_a_cut_file_is_never_a_silent_short_read(tmp_path, suffix, threads):
         path.write_bytes(whole[:cut])
         with pytest.raises(sl.InputError, match="damaged: skip"):
             list(video(path=path, threads=threads))
-        ctx = Counting()
+        ctx = observed()
         assert 15 < len(list(video(path=path, threads=threads, damaged="skip", ctx=ctx))) <= 40
         assert ctx.counts["damaged"]
 
@@ -174,9 +164,9 @@ def test_overwritten_bytes_are_noticed(tmp_path, data, threads):
         list(video(path=path, threads=threads, encoding="yuv420p"))
 
 
-def test_skipping_resumes_at_the_next_key_frame(tmp_path):
+def test_skipping_resumes_at_the_next_key_frame(observed, tmp_path):
     path = encode(tmp_path / "a.mp4", scene(), options={"g": "10", "bf": "0"})
-    sound, raw, ctx = list(video(path=path)), bytearray(path.read_bytes()), Counting()
+    sound, raw, ctx = list(video(path=path)), bytearray(path.read_bytes()), observed()
     with av.open(str(path)) as container:
         at = container.streams.video[0].index_entries[14].pos
     raw[at : at + 4] = b"\x7f" * 4
@@ -185,9 +175,9 @@ def test_skipping_resumes_at_the_next_key_frame(tmp_path):
     assert ctx.counts["damaged"] == 6
 
 
-def test_a_recording_that_joined_a_running_stream_counts_what_it_cannot_show(tmp_path):
+def test_a_recording_that_joined_a_running_stream_counts_what_it_cannot_show(observed, tmp_path):
     path = encode(tmp_path / "a.ts", scene(), options={"g": "10", "bf": "0"})
-    sound, raw, ctx = list(video(path=path)), path.read_bytes(), Counting()
+    sound, raw, ctx = list(video(path=path)), path.read_bytes(), observed()
     with av.open(str(path)) as container:
         at = [packet.pos for packet in container.demux()][4]
     path.write_bytes(raw[at:])

@@ -23,23 +23,18 @@ PIXELS = RNG.integers(0, 2**16, (5, 7, 4), np.uint16)
 BOXES = sl.Detections([[1, 2, 3, 4], [5, 6, 7, 8]], scores=[0.5, 0.25], classes=[0, 7], fields={"label": ["a", "=b"]})
 
 
-class Counting(sl.Context):
-    def __init__(self):
-        super().__init__()
-        self.counts = collections.Counter()
+@pytest.fixture
+def feed(observed):
+    def feed(sink, port, messages):
+        ctx = observed()
+        for message in messages:
+            ctx.stamp = message.stamp
+            sink(**{port: message}, ctx=ctx)
+        sink.flush()
+        sink.close()
+        return ctx.counts
 
-    def count(self, name, amount=1):
-        self.counts[name] += amount
-
-
-def feed(sink, port, messages):
-    ctx = Counting()
-    for message in messages:
-        ctx.stamp = message.stamp
-        sink(**{port: message}, ctx=ctx)
-    sink.flush()
-    sink.close()
-    return ctx.counts
+    return feed
 
 
 def flat(colour, size=(64, 48)):
@@ -47,7 +42,7 @@ def flat(colour, size=(64, 48)):
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "MOV", "mkv", "webm"])
-def test_video_keeps_uneven_times_and_colours(tmp_path, suffix):
+def test_video_keeps_uneven_times_and_colours(feed, tmp_path, suffix):
     path, offsets = tmp_path / f"new/é.{suffix}", [0, 33, 70, 2070, 2071, 2200]
     colours = [(200 - 30 * i, 60, 30 * i) for i in range(6)]
     sent = [sl.Message(flat(c), EPOCH + ms * 10**6) for c, ms in zip(colours, offsets, strict=True)]
@@ -59,7 +54,7 @@ def test_video_keeps_uneven_times_and_colours(tmp_path, suffix):
         assert np.abs(back.value.data.astype(int) - message.value.data).max() <= 6
 
 
-def test_an_odd_sized_video_is_an_ordinary_mp4_that_opencv_plays(tmp_path):
+def test_an_odd_sized_video_is_an_ordinary_mp4_that_opencv_plays(feed, tmp_path):
     sent = [sl.Message(flat((200, 60, 30), (65, 47)), i * 40_000_000) for i in range(30)]
     feed(write_video(path=tmp_path / "a.mp4"), "image", sent)
     player = cv2.VideoCapture(str(tmp_path / "a.mp4"))
@@ -70,7 +65,7 @@ def test_an_odd_sized_video_is_an_ordinary_mp4_that_opencv_plays(tmp_path):
         assert (codec.name, codec.pix_fmt, container.duration) == ("h264", "yuv420p", 1_200_000)
 
 
-def test_a_change_of_size_or_encoding_is_fitted_and_counted(tmp_path):
+def test_a_change_of_size_or_encoding_is_fitted_and_counted(feed, tmp_path):
     grey = sl.Image(np.full((20, 10), 200, np.uint8), encoding="mono8")
     planes = sl.Image(np.full((72, 64), 128, np.uint8), encoding="yuv420p")
     sent = [sl.Message(image, i) for i, image in enumerate([flat(0), grey, planes])]
@@ -79,13 +74,13 @@ def test_a_change_of_size_or_encoding_is_fitted_and_counted(tmp_path):
     assert np.abs(fitted - np.repeat([0, 200, 0], [20, 24, 20])).max() <= 5 and np.abs(last - 130).max() <= 2
 
 
-def test_one_lossless_frame_is_exact(tmp_path):
+def test_one_lossless_frame_is_exact(feed, tmp_path):
     sent = [sl.Message(sl.Image(PIXELS[..., :3].astype(np.uint8), encoding="rgb8"), -5)]
     feed(write_video(path=tmp_path / "a.mp4", lossless=True), "image", sent)
     assert list(video(path=tmp_path / "a.mp4")) == sent
 
 
-def test_jsonl_is_strict_json_for_any_payload(tmp_path):
+def test_jsonl_is_strict_json_for_any_payload(feed, tmp_path):
     @dataclasses.dataclass(frozen=True)
     class Mine:
         state: enum.Enum
@@ -109,10 +104,13 @@ def test_jsonl_is_strict_json_for_any_payload(tmp_path):
 
 
 def test_jsonl_tells_when_each_input_was_stamped(tmp_path):
-    sink = write_jsonl(path=tmp_path / "a")
-    sink(a=sl.Message(1, 9, {"frame": "f"}), b=sl.Message(2, 7), c=None, d=[sl.Message(3, 8)])
-    sink.close()
-    expected = {"stamp": 9, "a": 1, "b": 2, "c": None, "d": [3], "stamps": {"b": 7, "d": [8]}, "meta": {"frame": "f"}}
+    sides = {"b": "latest", "d": "window"}
+    wiring = {"a": "inputs/a"} | {name: {"from": "inputs/side", "match": match} for name, match in sides.items()}
+    wiring["c"] = {"from": "inputs/side", "match": "latest", "within": "1ns"}
+    log = {"uses": "write_jsonl", "inputs": wiring, "with": {"path": str(tmp_path / "a")}}
+    graph = {"version": 1, "inputs": {"a": "int", "side": "int"}, "nodes": {"log": log}}
+    sl.run(graph, inputs={"a": [sl.Message(1, 9, {"frame": "f"})], "side": [sl.Message(2, 7)]}, placement="single")
+    expected = {"stamp": 9, "a": 1, "b": 2, "c": None, "d": [2], "stamps": {"b": 7, "d": [7]}, "meta": {"frame": "f"}}
     assert json.loads((tmp_path / "a").read_text()) == expected
 
 
@@ -169,7 +167,7 @@ def chunks(starts, gain=1):
 
 
 @pytest.mark.parametrize("riff_limit", [2**32 - 1, 5000])
-def test_sound_reads_back_equal(tmp_path, monkeypatch, riff_limit):
+def test_sound_reads_back_equal(feed, tmp_path, monkeypatch, riff_limit):
     monkeypatch.setattr(wav, "_MAX_RIFF", riff_limit)
     sent = chunks(range(0, 1000, 250))
     assert not feed(write_audio(path=tmp_path / "a.wav"), "audio", sent)
@@ -177,7 +175,7 @@ def test_sound_reads_back_equal(tmp_path, monkeypatch, riff_limit):
     assert np.array_equal(scipy.io.wavfile.read(tmp_path / "a.wav")[1], SOUND)
 
 
-def test_gaps_and_clipping_are_counted(tmp_path):
+def test_gaps_and_clipping_are_counted(feed, tmp_path):
     sink = write_audio(path=tmp_path / "a.wav", dtype="int16", fill_gaps=True)
     counts = feed(sink, "audio", chunks([0, 750], gain=2))
     expected = 2 * SOUND * np.repeat([1, 0, 0, 1], 250)[:, None]
@@ -189,13 +187,13 @@ def test_gaps_and_clipping_are_counted(tmp_path):
         sink(sl.Message(sl.Audio(SOUND, sample_rate=16000), 2 * EPOCH))
 
 
-def test_rows_of_numbers_read_back_equal(tmp_path):
+def test_rows_of_numbers_read_back_equal(feed, tmp_path):
     rows = [[0.1, -1e-300, np.nan], [1 / 3, np.inf, 1.234]]
     feed(write_csv(path=tmp_path / "a.csv"), "x", [sl.Message(np.array(row), EPOCH + i) for i, row in enumerate(rows)])
     np.testing.assert_equal([(m.stamp - EPOCH, m.value) for m in csv(path=tmp_path / "a.csv")], list(enumerate(rows)))
 
 
-def test_detections_get_a_row_each(tmp_path):
+def test_detections_get_a_row_each(feed, tmp_path):
     sent = [sl.Message(sl.Detections([], scores=[], classes=[]), 0), sl.Message(BOXES, 5)]
     feed(write_csv(path=tmp_path / "a.csv"), "d", sent)
     assert (tmp_path / "a.csv").read_text().splitlines() == [
@@ -206,7 +204,7 @@ def test_detections_get_a_row_each(tmp_path):
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_text_never_becomes_a_formula(tmp_path, delimiter):
+def test_text_never_becomes_a_formula(feed, tmp_path, delimiter):
     texts = ["=1+1", "+1", "-x", "@A1", " =1", "\t=1", "a;=1", "a\n=1", 'a",=1', "a\t@b", "plain"]
     feed(write_csv(path=tmp_path / "a.csv", columns=["=name"]), "x", [sl.Message(t, i) for i, t in enumerate(texts)])
     with (tmp_path / "a.csv").open(newline="") as file:
@@ -215,7 +213,7 @@ def test_text_never_becomes_a_formula(tmp_path, delimiter):
     assert delimiter != "," or [row[1].replace("'", "") for row in rows] == ["=name", *texts]
 
 
-def test_a_value_with_no_column_is_refused(tmp_path):
+def test_a_value_with_no_column_is_refused(feed, tmp_path):
     with pytest.raises(sl.InputError, match=r"'x.1' has no column"):
         feed(write_csv(path=tmp_path / "a.csv"), "x", [sl.Message([1], 0), sl.Message([1, 2], 1)])
 

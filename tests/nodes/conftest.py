@@ -1,0 +1,26 @@
+import collections
+import threading
+
+import pytest
+
+import sensorline as sl
+
+
+class Observed(sl.Context):
+    """Keeps its `counts`, and asks the node to stop once `stop` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts, self.stop = collections.Counter(), threading.Event()
+
+    def count(self, name, amount=1):
+        self.counts[name] += amount
+
+    def wait(self, seconds):
+        return self.stop.wait(seconds)
+
+
+@pytest.fixture
+def observed():
+    """Makes a context that a test can look into."""
+    return Observed
