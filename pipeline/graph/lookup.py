@@ -58,8 +58,10 @@ def _target(uses: Item, owner: str) -> str:
         return f"{path}:{name}"
     if place == "object" or not all(part.isidentifier() for part in re.split("[.:]", text)):
         raise uses.refuse(f"{owner} cannot use '{text}'", f"`sensorline nodes` lists the names. {_FORMS}")
-    if os.path.isfile(beside := os.path.join(uses.origin.folder, f"{place}.py")) and not targets.is_importable(place):
-        return f"{beside}:{name}"
+    beside = os.path.join(uses.origin.folder, *place.split("."))
+    for file in (f"{beside}.py", os.path.join(beside, "__init__.py")):
+        if os.path.isfile(file) and not targets.is_importable(place):
+            return f"{file}:{name}"
     return text
 
 

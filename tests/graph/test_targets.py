@@ -135,3 +135,31 @@ def test_another_package_offers_nodes_by_entry_point(write, plan, tmp_path, monk
     write("site/acme-1.dist-info/entry_points.txt", "[sensorline.nodes]\nsonar = acme_sensors:sonar")
     monkeypatch.syspath_prepend(tmp_path / "site")
     assert plan("nodes: {a: {uses: sonar}}").nodes["a"].target == "acme_sensors:sonar"
+
+
+def test_a_module_that_is_not_installed_is_found_beside_the_graph(write):
+    write("robot/arm_kit/__init__.py", "")
+    write("robot/arm_kit/joints.py", "def read():\n    yield")
+    node = load(write("robot/g.yaml", "nodes: {a: {uses: arm_kit.joints:read}}")).nodes["a"]
+    assert node.target.endswith("/robot/arm_kit/joints.py:read")
+
+
+def test_a_siblings_dataclass_crosses_processes_as_the_applications_own(write):
+    write("app/kinds.py", "from dataclasses import dataclass\n@dataclass(frozen=True)\nclass Reading:\n    value: int")
+    nodes = """
+        import sensorline as sl
+        from kinds import Reading
+        def make():
+            yield sl.Message(Reading(1), 0)
+        def double(reading: Reading) -> Reading:
+            assert type(reading) is Reading
+            return Reading(2 * reading.value)
+    """
+    write("app/steps.py", nodes)
+    script = """
+        import sensorline as sl
+        import kinds, steps
+        nodes = {"a": {"uses": steps.make}, "b": {"uses": "app/steps.py:double", "inputs": "a"}}
+        print(sl.run({"nodes": nodes, "outputs": {"o": "b"}})["o"][0].value == kinds.Reading(2))
+    """
+    assert python(write("app/main.py", script)) == "True\n"
