@@ -187,6 +187,8 @@ def _unpack(tree: Any, elsewhere: Any, find: Callable[[str], type | None], trust
     if tag == COMPLEX:
         return complex(tree[1], tree[2])
     if tag == TEXTS:
+        if not all(isinstance(text, str | bytes) for text in tree[2:]):
+            raise InputError("a damaged value: an array of strings holds something else")
         texts = np.array(tree[2:], object).reshape(tree[1])
         texts.flags.writeable = False
         return texts

@@ -10,6 +10,7 @@ from typing import Any
 
 from sensorline.data.errors import RunError, SensorlineError
 from sensorline.data.message import END
+from sensorline.formats.values import decode_tree
 from sensorline.graph.plan import APPLICATION, Plan, ProcessPlan
 from sensorline.graph.targets import resolve
 from sensorline.runtime import counters as c
@@ -320,7 +321,7 @@ class Engine:
     def handle(self, frame: bytes) -> None:
         """Acts on a frame from another process. One from an incarnation that has died is ignored."""
         try:
-            incarnation, tickets, *records = links.decode_frame(frame)
+            incarnation, tickets, *records = decode_tree(frame)
             peer = self._by_incarnation.get(incarnation)
             if peer is None:
                 return

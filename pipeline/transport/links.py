@@ -23,7 +23,6 @@ from sensorline.transport.values import Parcel
 DATA, PROGRESS, FINISH, MISSED, BEHIND, CREDIT, CLOSE, PROBE = range(8)
 
 _encode = msgspec.msgpack.Encoder().encode
-decode_frame = msgspec.msgpack.Decoder().decode
 
 
 class Peer:

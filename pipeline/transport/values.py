@@ -17,6 +17,7 @@ from sensorline.data.memory import Array, Owner, address_of, adopt, owner_of
 from sensorline.data.message import NO_META, Message
 from sensorline.data.payloads import PAYLOADS
 from sensorline.data.tensor import Tensor
+from sensorline.formats.values import encode_tree
 from sensorline.graph.targets import find_type
 from sensorline.transport.arena import Arena, Segment
 from sensorline.transport.pool import Pool, Slot
@@ -25,8 +26,6 @@ IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 SMALL = 512  # bytes: an array up to this size that is not in a slot already rides in the descriptor
 DESCRIPTOR_LIMIT = 2**26
 _BULKY_DESCRIPTOR = 2**14  # from here on, sending a descriptor counts as a copy
-
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class Loan(Owner):
@@ -121,7 +120,7 @@ def weigh(value: Any) -> int:
         value = value.value
     if isinstance(value, Tensor):
         return 256 + value.nbytes
-    return len(_encode(tree.pack(value, note))) + sum(sizes)
+    return len(encode_tree(tree.pack(value, note))) + sum(sizes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -179,7 +178,7 @@ class Packer:
         if meta is not self._meta[0]:
             self._meta = meta, tree.pack(meta, name=_class_name) if meta else None
         described = self._describe(value) if type(value) is np.ndarray and not value.dtype.hasobject else None
-        body = _encode((described or tree.pack(value, self._describe, _class_name), self._meta[1]))
+        body = encode_tree((described or tree.pack(value, self._describe, _class_name), self._meta[1]))
         self._lent = []
         if len(body) > _BULKY_DESCRIPTOR:
             if len(body) > DESCRIPTOR_LIMIT:
