@@ -1,5 +1,6 @@
 """Who owns an array's memory, which decides whether it can be handed on without a copy."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,7 +75,7 @@ def adopt(array: Array) -> Array:
 def aligned_empty(shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Array:
     """`np.empty`, on a 64-byte boundary."""
     dtype = np.dtype(dtype)
-    size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    size = int(math.prod(shape) if isinstance(shape, tuple | list) else shape) * dtype.itemsize
     if size <= 0 or dtype.hasobject:
         return np.empty(shape, dtype)
     raw = np.empty(size + ALIGNMENT, np.uint8)

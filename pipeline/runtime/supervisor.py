@@ -52,6 +52,7 @@ class Supervisor:
         self.started = threading.Event()  # or given up on
         self.started_at = self.ended_at = 0
         self.topics: dict[str, Callable[..., None]] = {}  # handlers of TELL, which get the member first
+        self.on_ready: list[Callable[[Member], None]] = []  # called just before each incarnation is started
         self._arena, self._folder, self._report = arena, folder, report
         self._losses = Losses(plan, counters, report)
         self._watchdog = Watchdog(plan, counters)
@@ -214,6 +215,8 @@ class Supervisor:
         for member in members:
             if member.ready and not member.started:
                 member.started = True
+                for hook in self.on_ready:
+                    hook(member)
                 for only_live in self._stops:
                     member.send(host.STOP, only_live)
                 member.send(host.START)

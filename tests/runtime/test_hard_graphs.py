@@ -71,7 +71,7 @@ GRAPHS = {
         "join": mix("other/out", x=side("batch", "latest")),
     },
 }
-CIRCULAR = list(GRAPHS)[0], *list(GRAPHS)[3:5]
+CIRCULAR = [name for index, name in enumerate(GRAPHS) if index in (0, 3, 4)]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
