@@ -4,6 +4,7 @@ import io
 import os
 import stat
 import struct
+import threading
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -108,6 +109,7 @@ class Container:
         self._sets: dict[frozenset[int], frozenset[int]] = {}
         self._cache: OrderedDict[int, memoryview] = OrderedDict()
         self._cached = 0
+        self._lock = threading.Lock()  # cursors may be on different threads
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise InputError(f"{path} is not a regular file")
@@ -190,17 +192,19 @@ class Container:
         if (records := self._cache.get(span.offset)) is not None:
             return records
         records, decompressed = self._load(span, empty)
-        if decompressed:
-            self._cache[span.offset] = records
-            self._cached += len(records)
-            while self._cached > _CACHE and self._cache:
+        with self._lock:
+            if decompressed and span.offset not in self._cache:
+                self._cache[span.offset] = records
+                self._cached += len(records)
+            while self._cached > _CACHE:
                 self._cached -= len(self._cache.popitem(last=False)[1])
         return records
 
     def forget(self) -> None:
         """Drops the cached chunks."""
-        self._cache.clear()
-        self._cached = 0
+        with self._lock:
+            self._cache.clear()
+            self._cached = 0
 
     def close(self) -> None:
         self._file.close()

@@ -41,7 +41,7 @@ def _axes(vector: Any) -> dict[str, float]:
 
 def _imu_from(fields: Fields, empty: Empty | None) -> Imu:
     orientation = _vector(fields["orientation"], "xyzw")
-    known = fields["orientation_covariance"][0] != -1 and orientation.any()
+    known = fields["orientation_covariance"][0] != -1 and any(orientation.tolist())
     acceleration, turning = _vector(fields["linear_acceleration"]), _vector(fields["angular_velocity"])
     return Imu(acceleration, angular_velocity=turning, orientation=orientation if known else None)
 

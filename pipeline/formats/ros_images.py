@@ -130,6 +130,7 @@ def compressed_to(image: Image) -> dict[str, Any]:
     return {"format": f"{image.encoding}; png compressed {stored}", "data": np.frombuffer(file.getvalue(), np.uint8)}
 
 
+@np.errstate(all="ignore")
 def camera_from(fields: Fields, empty: Empty | None) -> CameraInfo:
     """The intrinsics of the image as it is published, so with any region of interest and binning applied."""
     fields = {name.lower(): value for name, value in fields.items()}  # ROS 1 spells K and D in capitals
