@@ -1,0 +1,117 @@
+"""Nodes that crash, hang and keep a diary."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import sensorline as sl
+
+SIZE = 20_000
+
+
+def note(diary, line):
+    with open(diary, "a") as file:
+        file.write(f"{line}\n")
+
+
+def first_time(diary, what):
+    """True once in a run, across restarts."""
+    try:
+        Path(f"{diary}.{what}").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def misbehave(how):
+    if how == "raise":
+        raise RuntimeError("on purpose")
+    if how == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if how == "stop":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if how == "segfault":
+        ctypes.string_at(0)
+    if how == "exit":
+        raise SystemExit(3)
+    if how == "hog":  # in C, with the interpreter's lock
+        ctypes.PyDLL(None).sleep(1)
+        while True:
+            sum(range(10**12))
+    threading.Event().wait()
+
+
+class Frames:
+    def __init__(self, *, diary: Path, count: int = 30, pause: float = 0.0, at: int = -1, how: str = "kill"):
+        self.diary, self.count, self.pause, self.at, self.how = diary, count, pause, at, how
+
+    def __call__(self, ctx: sl.Context) -> Iterator[sl.Message[np.ndarray]]:
+        for index in range(self.count):
+            if index == self.at and first_time(self.diary, "source"):
+                note(self.diary, "source misbehaves")
+                misbehave(self.how)
+            frame = ctx.empty(SIZE, np.int64)
+            frame[:] = index
+            yield sl.Message(frame, index)
+            time.sleep(self.pause)
+
+    def close(self):
+        note(self.diary, "source closed")
+
+
+def relay(
+    x: np.ndarray, ctx: sl.Context, *, diary: Path, at: int = -1, how: str = "kill", always: bool = False
+) -> np.ndarray:
+    if ctx.stamp >= at >= 0 and (always or first_time(diary, "relay")):
+        note(diary, "relay misbehaves")
+        misbehave(how)
+    return x
+
+
+class Total:
+    """Has state, and a side input whose last value must survive a restart."""
+
+    def __init__(self):
+        self.total = 0
+
+    def __call__(self, x: np.ndarray, gain: np.ndarray, seen: list[np.ndarray], ctx: sl.Context) -> np.ndarray:
+        self.total += int(x[0]) + int(gain[0]) + len(seen) + 1000 * ctx.dropped
+        out = ctx.empty(SIZE, np.int64)
+        out[:] = x
+        out[-1] = self.total
+        return out
+
+
+class Inspector:
+    """Keeps its last inputs, and notes any that is wrong or changes."""
+
+    def __init__(self, *, diary: Path, child: bool = False):
+        self.diary, self.kept = diary, []
+        if child:
+            subprocess.Popen(["sleep", "1000"])
+
+    def __call__(self, x: sl.Message[np.ndarray]) -> None:
+        self.kept = [*self.kept[-7:], x]
+        intact = all((message.value[:-1] == message.stamp).all() for message in self.kept)
+        note(self.diary, f"got {x.stamp}" if intact else f"TORN at {x.stamp}")
+
+    def flush(self):
+        note(self.diary, "inspector flushed")
+
+    def close(self):
+        note(self.diary, "inspector closed")
+
+
+class SlowStart:
+    def __init__(self, *, seconds: float):
+        time.sleep(seconds)
+
+    def __call__(self, x: np.ndarray) -> None:
+        pass

@@ -1,0 +1,150 @@
+"""Values through a parcel and back, and frames that have been tampered with."""
+
+import gc
+import os
+import random
+from collections import deque
+
+import ml_dtypes
+import msgspec
+import numpy as np
+import pytest
+
+import sensorline as sl
+from sensorline.formats.values import decode_tree
+from sensorline.graph.check import load
+from sensorline.runtime.counters import Counters
+from sensorline.runtime.engine import Engine
+from sensorline.transport import links
+from sensorline.transport.arena import Arena
+from sensorline.transport.pool import Pool, size_class
+from sensorline.transport.values import Packer, unpack
+
+DTYPES = ["u1", "i2", "f2", "f4", ">f8", "c8", "?", "U3", "M8[ns]", ml_dtypes.bfloat16, [("a", "u1"), ("b", "f8", 2)]]
+
+
+@pytest.fixture
+def ends():
+    maker = Arena.create(4)
+    reader = Arena(os.dup(maker.fd))
+    yield Pool(maker, 1, lambda *_: True, None), reader
+    maker.close(), reader.close()
+
+
+def random_array(dice, pool):
+    shape = tuple(dice.choice([0, 1, 2, 7, 40]) for _ in range(dice.randint(0, 3)))
+    dtype = np.dtype(dice.choice(DTYPES))
+    array = pool.empty(shape, dtype, "test") if dice.random() < 0.6 else np.empty(shape, dtype)
+    array[...] = np.arange(array.size).reshape(shape).astype("u1").astype(dtype)
+    view = array[(*(slice(dice.choice([None, 1]), None, dice.choice([1, 1, 2, -1])) for _ in shape), ...)]
+    return view.T if dice.random() < 0.3 else view
+
+
+def test_any_view_of_any_dtype_arrives_equal_and_read_only(ends):
+    pool, reader = ends
+    dice, packer = random.Random(0), Packer(pool, "test")
+    for _ in range(1500):
+        arrays = [random_array(dice, pool) for _ in range(2)]
+        parcel = packer.parcel(packer.freeze({"both": arrays, "name": "caf\udce9"}), 5, {"first": 1})
+        message = unpack(reader, deque(), 5, len(parcel.arrays), decode_tree(bytes(parcel.body)))
+        assert message.value["name"] == "caf\udce9" and message.meta == {"first": 1}
+        for sent, got in zip(arrays, message.value["both"], strict=True):
+            assert (got.dtype, got.shape) == (sent.dtype, sent.shape) and np.array_equal(got, sent)
+            assert not got.flags.writeable
+
+
+def test_a_loan_ends_with_its_last_view_and_not_before(ends):
+    pool, reader = ends
+    packer, returns = Packer(pool, "test"), deque()
+    parcel = packer.parcel(packer.freeze(pool.empty((10, 10), "f4", "test")), 0, {})
+    array = unpack(reader, returns, 0, 7, decode_tree(bytes(parcel.body))).value
+    views = [
+        array[2:].reshape(-1),
+        memoryview(array),
+        np.lib.stride_tricks.sliding_window_view(array[0], 3),
+        array.view("u1"),
+    ]
+    del array
+    while views:
+        gc.collect()
+        assert not returns
+        views.pop()
+    assert list(returns) == [7]
+
+
+def test_slots_in_use_never_overlap_and_free_ones_are_reused(ends):
+    pool, dice, kept = ends[0], random.Random(1), {}
+    addresses = set()
+    for turn in range(3000):
+        array = pool.empty(dice.choice([1, 64, 65, 5000, 300_000]), np.uint8, "test")
+        assert array.ctypes.data % 64 == 0
+        addresses.add(array.ctypes.data)
+        array[:] = turn % 251
+        kept[dice.randrange(20)] = array[::2], turn % 251
+        assert all(view[0] == view[-1] == value for view, value in kept.values())
+    assert len(addresses) <= 4 * 22
+    assert all(size <= size_class(size) <= max(size * 1.25, size + 64) for size in range(1, 10**7, 9973))
+
+
+def mutate(dice, node):
+    if isinstance(node, list) and node and dice.random() < 0.85:
+        index = dice.randrange(len(node))
+        return [*node[:index], *([mutate(dice, node[index])] * dice.choice([0, 1, 1, 1, 1, 2])), *node[index + 1 :]]
+    wild = [
+        None,
+        -1,
+        0,
+        1,
+        11,
+        2**25,
+        2**40 + 25,
+        2**41 + 63,
+        2**63,
+        -(2**63),
+        1.5,
+        "",
+        "O",
+        "<f8",
+        "|V0",
+        b"x",
+        [],
+        [2**40],
+        {},
+    ]
+    return (
+        node + dice.randint(-70, 70)
+        if type(node) is int and node < 2**62 and dice.random() < 0.4
+        else dice.choice(wild)
+    )
+
+
+def test_a_damaged_frame_gives_only_our_own_error_and_never_memory_outside_the_arena(ends):
+    pool, reader = ends
+    plan = load({"version": 1, "nodes": {"tick": {"uses": "clock", "with": {"rate": 1}}}, "outputs": {"y": "tick"}})
+    mailbox = type("Mailbox", (), {"connect": lambda *_: lambda frame: None})()
+    engine = Engine(plan, "app", 2, reader, Counters(plan, reader), mailbox, lambda event: None)
+    (inlet,) = engine.inlets_of(engine.probes, "outputs")
+    engine.set_peers({"capture": 1})
+    packer = Packer(pool, "test")
+    image = sl.Image(pool.empty((30, 30), "u1", "test")[::-2, 1:], encoding="mono8")
+    parcels = [
+        packer.parcel(packer.freeze(v), 0, {"m": np.ones(2)}) for v in (image, image.data, pool.empty(99, "f4", "test"))
+    ]
+    frames = [[1, [], [links.DATA, 0, 5, 1, decode_tree(bytes(p.body))], [links.PROGRESS, 0, 9]] for p in parcels]
+    dice, refused, rounds = random.Random(2), 0, int(os.environ.get("SENSORLINE_FUZZ_ROUNDS", "5000"))
+    for _ in range(rounds):
+        frame = msgspec.msgpack.encode(mutate(dice, dice.choice(frames)))
+        if dice.random() < 0.2:
+            cut = dice.randrange(len(frame))
+            frame = frame[:cut] + dice.randbytes(1) + frame[cut + dice.choice([0, 1, 99]) :]
+        try:
+            engine.handle(frame)
+        except sl.SensorlineError:
+            refused += 1
+        while inlet.queue:
+            value = inlet.queue.pop().value
+            array = getattr(value, "data", None) if isinstance(value, sl.Image) else value
+            if isinstance(array, np.ndarray) and array.size:
+                array[(0,) * array.ndim + (...,)].tobytes(), array[(-1,) * array.ndim + (...,)].tobytes()
+        inlet.progress = 0
+    assert rounds / 4 < refused < rounds
