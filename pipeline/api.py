@@ -1,5 +1,6 @@
 """Running a graph from Python. Nothing here prints, installs a signal handler or needs a `__main__` guard."""
 
+import logging
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -21,6 +22,8 @@ _T = TypeVar("_T")
 
 
 def _launch(plan: Plan, record: _Path | None, record_ports: Iterable[str], overwrite: bool, **options: Any) -> Run:
+    for warning in plan.warnings:
+        logging.getLogger("sensorline").warning("%s", warning)
     if record is None:
         return Run(plan, **options)
     from sensorline.recording.recorder import attach

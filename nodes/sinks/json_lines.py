@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import sensorline as sl
-from sensorline.nodes.sinks.output import GrowingFile, check_output
+from sensorline.nodes.sinks.output import GrowingFile, after_restarts, check_output
 from sensorline.nodes.sinks.plain import plain
 
 
@@ -27,8 +27,8 @@ class WriteJsonl:
         path: The file, which is replaced.
     """
 
-    def __init__(self, *, path: str | Path) -> None:
-        self._file = GrowingFile(check_output(path))
+    def __init__(self, *, path: str | Path, ctx: sl.Context | None = None) -> None:
+        self._file = GrowingFile(after_restarts(check_output(path), ctx))
 
     @staticmethod
     def ports(path: str | Path, upstream: Mapping[str, sl.Port]) -> sl.Ports:

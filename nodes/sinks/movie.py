@@ -11,7 +11,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import warm_reachable
-from sensorline.nodes.sinks.output import GrowingFile, check_output
+from sensorline.nodes.sinks.output import GrowingFile, after_restarts, check_output
 from sensorline.nodes.vision.color import to_rgb
 
 _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
@@ -95,10 +95,11 @@ class WriteVideo:
         crf: int = 20,
         preset: Literal["ultrafast", "veryfast", "medium", "slow"] = "veryfast",
         lossless: bool = False,
+        ctx: sl.Context | None = None,
     ) -> None:
         self.ports(path, crf, lossless)
         self._av = sl.require("av", "video")
-        self._destination = _Destination(Path(path).absolute())
+        self._destination = _Destination(after_restarts(Path(path).absolute(), ctx))
         self._format = _CONTAINERS[Path(path).suffix.lower()]
         self._boxes = self._format in ("mp4", "mov")
         self._rate = 90_000 if self._boxes else 1000  # ticks per second

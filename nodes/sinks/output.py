@@ -26,6 +26,15 @@ def check_output(path: str | Path, suffixes: Collection[str] = (), folder: bool 
     return target
 
 
+def after_restarts(path: Path, ctx: sl.Context | None) -> Path:
+    """A restarted sink goes on in `NAME.restartN.EXT`, since its predecessor's file must not be replaced."""
+    if ctx is None or not ctx.restarts:
+        return path
+    path = path.with_stem(f"{path.stem}.restart{ctx.restarts}")
+    ctx.log.warning("after the restart it writes to %s", path)
+    return path
+
+
 def write_failed(path: Path, error: OSError) -> sl.SensorlineError:
     """The error for a full disk and its kin."""
     return sl.SensorlineError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.sinks.output import GrowingFile, check_output
+from sensorline.nodes.sinks.output import GrowingFile, after_restarts, check_output
 from sensorline.nodes.sinks.plain import plain
 
 MAX_COLUMNS = 16_384  # as many as a spreadsheet has
@@ -76,8 +76,8 @@ class WriteCsv:
         columns: Names to use for the columns after the stamp.
     """
 
-    def __init__(self, *, path: str | Path, columns: list[str] | None = None) -> None:
-        self._file = GrowingFile(check_output(path))
+    def __init__(self, *, path: str | Path, columns: list[str] | None = None, ctx: sl.Context | None = None) -> None:
+        self._file = GrowingFile(after_restarts(check_output(path), ctx))
         self._names = columns
         self._keys: list[str] | None = None
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.sinks.output import check_output, write_failed
+from sensorline.nodes.sinks.output import after_restarts, check_output, write_failed
 from sensorline.nodes.sinks.viewer_shapes import Entity, shapes
 
 _DEFAULT_PORT = 9870  # not Rerun's usual 9876, which every viewer takes for itself
@@ -57,7 +57,8 @@ class View:
         over: Mapping[str, str] | None = None,
         ctx: sl.Context | None = None,
     ) -> None:
-        self._path = _check(path, port)
+        file = _check(path, port)
+        self._path = file and after_restarts(file, ctx)
         self._rr = rr = sl.require("rerun", "view")
         self._over = dict(over or {})
         self._images: set[str] = set()

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.sinks.output import GrowingFile, check_output
+from sensorline.nodes.sinks.output import GrowingFile, after_restarts, check_output
 
 _MAX_RIFF = 2**32 - 1  # bytes, beyond which the file becomes RF64
 _TOLERANCE = 1_000_000  # nanoseconds by which a chunk may miss the end of the last and still follow it
@@ -32,11 +32,16 @@ class WriteAudio:
     """
 
     def __init__(
-        self, *, path: str | Path, dtype: Literal["float32", "int16"] = "float32", fill_gaps: bool = False
+        self,
+        *,
+        path: str | Path,
+        dtype: Literal["float32", "int16"] = "float32",
+        fill_gaps: bool = False,
+        ctx: sl.Context | None = None,
     ) -> None:
         if dtype not in ("float32", "int16"):
             raise sl.SettingError("dtype", f"{dtype!r} is not offered", "Give float32 or int16")
-        self._file = GrowingFile(check_output(path, (".wav",)))
+        self._file = GrowingFile(after_restarts(check_output(path, (".wav",)), ctx))
         self._dtype, self._fill_gaps = np.dtype(dtype).newbyteorder("<"), fill_gaps
         self._form: tuple[int, int] | None = None  # rate and channels
         self._zero = self._end = self._samples = 0

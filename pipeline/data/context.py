@@ -15,6 +15,7 @@ class Context:
     Attributes:
         stamp: The trigger's stamp in nanoseconds; in a source, the last one that it emitted.
         dropped: Triggers lost since the last call.
+        restarts: How often this node has been restarted in this run.
         log: A logger named after the node.
         cores: This node's share of the cores that the graph may use, where its `threads` setting is `auto`.
     """
@@ -22,6 +23,7 @@ class Context:
     def __init__(self) -> None:
         self.stamp = 0
         self.dropped = 0
+        self.restarts = 0
         self.log = logging.getLogger("sensorline.node")
         self.cores = 1
 

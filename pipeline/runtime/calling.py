@@ -322,8 +322,8 @@ class CallTask(Task):
         """In a replay, restarts the node where the recorded run did."""
         while self._restarts and self._restarts[0].after < stamp:
             resume = self._restarts.popleft().resume
-            self.unlocked(self.rebuild)
             self.cells[c.RESTARTS] += 1
+            self.unlocked(self.rebuild)
             self._fresh = True
             for side in self.sides:
                 if side.name in resume:

@@ -84,8 +84,9 @@ class Supervisor:
         """Starts the workers. The application's process is incarnation 1."""
         self._incarnations = self.members[APPLICATION].incarnation = 1
         if self._arena.fd is not None:
-            path = self._folder.path
-            orders = Orders(self.plan, path, self._report is not None, _log.getEffectiveLevel())
+            loggers = [logging.getLogger(), *list(logging.getLogger().manager.loggerDict.values())]
+            levels = {log.name: log.level for log in loggers if isinstance(log, logging.Logger) and log.level}
+            orders = Orders(self.plan, self._folder.path, self._report is not None, levels)
             self._orders_size = os.pwrite(self._arena.fd, msgspec.msgpack.encode(orders), host.PLAN_OFFSET)
         for member in self.members.values():
             member.since = clock()

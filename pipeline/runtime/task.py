@@ -73,6 +73,7 @@ class Task(Party):
     def build(self) -> None:
         """Makes and warms the node. Runs without the engine's lock."""
         plan = self.engine.plan
+        self.ctx.restarts = self.cells[c.RESTARTS]
         if self.node.settings.get("threads") == "auto":
             from sensorline.models.cores import usable_cores
 

@@ -31,7 +31,7 @@ class Orders(msgspec.Struct):
     plan: Plan
     folder: str
     events: bool
-    log_level: int
+    log_levels: dict[str, int]
 
 
 class _Forward(logging.Handler):
@@ -85,7 +85,8 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     orders = msgspec.msgpack.decode(os.pread(memory, size, host.PLAN_OFFSET), type=Orders)
     logging.getLogger().addHandler(_Forward(channel))
-    logging.getLogger("sensorline").setLevel(orders.log_level)
+    for name, level in orders.log_levels.items():
+        logging.getLogger(name).setLevel(level)
     orphaned = threading.Event()
 
     def on_gone(supervisor_died: bool) -> None:

@@ -51,6 +51,14 @@ def test_a_restarted_file_source_resumes_after_its_last_stamp(bench):
     assert bench.stats["edges"][0]["sent"] == 30 and set(bench.stats["edges"][0]["dropped"]) <= {"crash"}
 
 
+def test_a_restarted_sink_does_not_replace_what_it_had_written(bench):
+    log = {"uses": "write_jsonl", "inputs": "source", "with": {"path": "log.jsonl"}, "process": "middle"}
+    bench.start(chain(bench, {"count": 12}, {"at": 5}, restart=1) | {"log": log})
+    assert bench.finish() == 0, bench.log
+    before, after = ((bench.folder / name).read_text().splitlines() for name in ("log.jsonl", "log.restart1.jsonl"))
+    assert before[0].startswith('{"stamp":0,') and after[-1].startswith('{"stamp":11,')
+
+
 def test_the_budget_is_finite_and_the_wait_doubles(bench):
     bench.start(chain(bench, relay={"at": 0, "how": "raise", "always": True}, restart={"times": 2, "backoff": "50ms"}))
     assert bench.finish() == 1

@@ -52,10 +52,7 @@ def test_a_small_dev_shm_a_read_only_install_no_home_one_cpu_and_no_network(benc
     frozen = {sys.prefix, Path(__file__).parents[2], Path(sl.__file__).parent, Path.home()}
     script = [
         "mount -t tmpfs -o size=64m none /dev/shm",
-        *(
-            f"mount --rbind {shlex.quote(str(p))} {shlex.quote(str(p))} && mount -o remount,bind,ro {shlex.quote(str(p))}"
-            for p in frozen
-        ),
+        *("mount --rbind {0} {0} && mount -o remount,bind,ro {0}".format(shlex.quote(str(p))) for p in frozen),
         "unset XDG_CACHE_HOME NUMBA_CACHE_DIR",
         f"exec taskset -c {cpu} {shlex.quote(sys.executable)} -m sensorline run {big_graph(bench)}",
     ]
