@@ -1,0 +1,100 @@
+"""One hop between two processes at 200 Hz, beside dora-rs, iceoryx2, ezmsg and bare pyzmq.
+
+Every producer writes the whole payload, in the link's own memory where it offers any, and then starts the clock. The
+consumer stops it once it holds a NumPy array over the payload. A message waits for the one before it to arrive, so a
+link too slow for 200 Hz shows a lower rate instead of a growing queue. CPU use covers all of a rival's processes, and
+includes the writing.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import rivals
+from targets import Row
+
+SIZES = {"64B": 64, "64kB": 64_000, "1MB": 1_000_000, "1080p": 1920 * 1080 * 3, "25MB": 25_000_000}
+PERIOD, SETTLING, MESSAGES = 5_000_000, 5, 50
+OURS, DORA = "sensorline", "dora-rs"
+RIVALS: dict[str, rivals.Launcher] = {
+    OURS: rivals.sensorline,
+    "sensorline busy_wait": partial(rivals.sensorline, busy_wait="10ms"),
+    DORA: rivals.dora,
+    "iceoryx2": rivals.iceoryx2,
+    "iceoryx2 polling": partial(rivals.iceoryx2, spin=10_000_000),
+    "ezmsg": rivals.ezmsg,
+    "pyzmq descriptor": partial(rivals.pyzmq, mode="descriptor"),
+    "pyzmq bytes": rivals.pyzmq,
+}
+
+
+@dataclass(frozen=True)
+class Hop:
+    """Delays in microseconds, CPU use in cores, and messages per second."""
+
+    median: float
+    p99: float
+    cpu: float
+    rate: float
+
+
+def summarise(rounds: list[rivals.Round]) -> Hop:
+    median, p99 = np.percentile([delay for each in rounds for delay in each.delays[SETTLING:]], [50, 99]) * 1e6
+    cpu = sum(each.cpu for each in rounds) / sum(each.wall for each in rounds)
+    return Hop(median, p99, cpu, sum(len(each.delays) - 1 for each in rounds) / sum(each.span for each in rounds))
+
+
+def measure(links: dict[str, rivals.Link], size: int, rounds: int) -> dict[str, Hop]:
+    taken: dict[str, list[rivals.Round]] = {name: [] for name in links}
+    for link in links.values():
+        link.carry(size, 20, PERIOD, window=1)
+    for _ in range(rounds):
+        for name, link in links.items():
+            taken[name].append(link.carry(size, SETTLING + MESSAGES, PERIOD, window=1))
+    return {name: summarise(each) for name, each in taken.items()}
+
+
+def show(label: str, hops: dict[str, Hop]) -> None:
+    print(f"{label:24}{'median µs':>10}{'p99 µs':>10}{'CPU':>7}{'Hz':>6}{'× dora-rs':>11}")
+    for name, hop in hops.items():
+        ratio = f"{hop.median / hops[DORA].median:11.2f}" if DORA in hops else ""
+        print(f"  {name:22}{hop.median:10.0f}{hop.p99:10.0f}{hop.cpu:7.0%}{hop.rate:6.0f}{ratio}", flush=True)
+
+
+def judge(results: dict[str, dict[str, Hop]], missing: dict[str, str]) -> list[Row]:
+    rows = []
+    for label, hops in results.items():
+        work, target = f"One hop, {label}: median (p99)", "0.8 × dora-rs's median"
+        figures = [f"{name} {hop.median:,.0f} ({hop.p99:,.0f}) µs" for name, hop in hops.items()]
+        figure = ", ".join(figures + [f"{name} left out ({reason})" for name, reason in missing.items()])
+        if OURS in hops and DORA in hops:
+            ratio = hops[OURS].median / hops[DORA].median
+            rows.append(Row(work, f"**{ratio:.2f} ×**: {figure}", target, bool(ratio <= 0.8)))
+        else:
+            rows.append(Row(work, figure, target, None))
+    return rows
+
+
+def main(arguments: Sequence[str] = ()) -> list[Row]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--rivals", nargs="+", default=[""], metavar="PREFIX", help=f"of: {', '.join(RIVALS)}")
+    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    options = parser.parse_args(arguments)
+    chosen = {name: launcher for name, launcher in RIVALS.items() if name.startswith(tuple(options.rivals))}
+    results = {}
+    with rivals.started(chosen, 4, max(SIZES[label] for label in options.sizes)) as (links, missing):
+        for label in options.sizes:
+            results[label] = measure(links, SIZES[label], options.rounds)
+            show(label, results[label])
+    return judge(results, missing)
+
+
+if __name__ == "__main__":
+    import sys
+
+    main(sys.argv[1:])
