@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rich import box, progress
+from rich import progress
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from sensorline.data.units import format_bytes, format_duration
+from sensorline.cli import tables
 from sensorline.runtime import counters as c
 from sensorline.runtime.run import Run
 
@@ -50,44 +49,23 @@ def progress_bar(run: Run, seconds: float | None) -> Iterator[Callable[[], None]
         yield update
 
 
-def _table(left: list[str], right: list[str], rows: list[list[str]]) -> Table:
-    """The last column is for notes, and is left out if there are none."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in (*left, *right):
-        table.add_column(name, justify="left" if name in left else "right", overflow="fold", no_wrap=name in right)
-    if noted := any(row[-1] for row in rows):
-        table.add_column("notes", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row if noted else row[:-1]))
-    return table
-
-
 def _node_row(name: str, node: dict[str, Any], seconds: float) -> list[str]:
-    counts = {key: node[key] for key in ("skipped", "errors", "restarts")} | node["counters"]
-    notes = [
-        f"{format_bytes(n)} copied inside" if key == "bytes_copied" else f"{key} {n}" for key, n in counts.items() if n
-    ]
-    times = [format_duration(node[key] * 1e9) if node[key] else "" for key in ("median_s", "p99_s")]
-    return [name, node["process"], str(node["calls"]), f"{node['calls'] / seconds:.1f}/s", *times, ", ".join(notes)]
+    rate, times = tables.rate(node["calls"] / seconds), (tables.seconds(node[key]) for key in ("median_s", "p99_s"))
+    return [name, node["process"], str(node["calls"]), rate, *times, tables.node_note(node)]
 
 
-def _edge_row(edge: dict[str, Any]) -> list[str]:
-    notes = [f"{reason} {count}" for reason, count in edge["dropped"].items()]
-    notes += [f"{edge['timeouts']} timeouts"] if edge["timeouts"] else []
-    notes += [f"queue grew by {edge['grown']}"] if edge["grown"] else []
-    counts = edge["sent"], edge["delivered"], sum(edge["dropped"].values())
-    return [edge["from"], edge["to"], *map(str, counts), format_bytes(edge["bytes_copied"]), ", ".join(notes)]
+def _edge_row(edge: dict[str, Any]) -> list[str | Text]:
+    counts = str(edge["sent"]), str(edge["delivered"])
+    return [edge["from"], edge["to"], *counts, *tables.losses(edge), tables.edge_note(edge)]
 
 
 def print_summary(stats: dict[str, Any]) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 200
+    console = tables.terminal()
     seconds = max(stats["seconds"], 1e-9)
     nodes = [_node_row(name, node, seconds) for name, node in stats["nodes"].items()]
-    console.print(_table(["node", "process"], ["calls", "rate", "median", "p99"], nodes))
+    lines = tables.table(console.width, ["node", "process"], ["calls", "rate", "median", "p99"], nodes)
     taps = [tap | {"to": "(recording)"} for tap in stats.get("taps", ()) if tap["dropped"] or tap["bytes_copied"]]
     if edges := [_edge_row(edge) for edge in (*stats["edges"], *taps)]:
-        console.print()
-        console.print(_table(["from", "to"], ["sent", "delivered", "dropped", "copied"], edges))
-    console.print(f"\nran for {format_duration(seconds * 1e9)}")
+        figures = ["sent", "delivered", "dropped", "copied"]
+        lines += [Text(), *tables.table(console.width, ["edge from", "to"], figures, edges)]
+    console.print(Text("\n").join([*lines, Text(), Text(f"ran for {tables.seconds(seconds)}")]))
