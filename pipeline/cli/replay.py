@@ -1,0 +1,88 @@
+"""`sensorline replay`."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sensorline.cli import fleet, options
+from sensorline.data.errors import InputError
+from sensorline.recording.closeness import Tolerances
+from sensorline.recording.replaying import replay_job
+from sensorline.recording.report import Report, junit
+
+_log = logging.getLogger("sensorline")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_graph_arguments(parser)
+    parser.add_argument("recordings", nargs="+", metavar="F.mcap", help="recordings, or folders of them")
+    for name, purpose in (
+        ("atol", "the absolute error allowed in every output, or in the one named"),
+        ("rtol", "the error allowed relative to the recorded value"),
+        ("iou", "compare detections as sets, pairing boxes of one class that overlap by this much"),
+    ):
+        parser.add_argument(f"--{name}", action="append", default=[], metavar="[OUTPUT=]X", help=purpose)
+    parser.add_argument("--lossless", action="store_true", help="ignore the recorded drops, timeouts and restarts")
+    parser.add_argument("--pictures", metavar="DIR", help="draw images and detections that differ side by side")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write JUnit XML with a test case per recording")
+    fleet.add_arguments(parser)
+
+
+def _limits(option: str, words: list[str]) -> dict[str, float]:
+    limits = {}
+    for word in words:
+        name, _, number = word.rpartition("=")
+        try:
+            limits[name or "*"] = float(number)
+        except ValueError:
+            raise InputError(f"--{option} {word} is not a number, or OUTPUT=NUMBER") from None
+    return limits
+
+
+def _recordings(words: list[str]) -> list[str]:
+    """An empty folder stays in the list, and is then reported as any other bad file is."""
+    found = []
+    for word in words:
+        found += sorted(map(str, Path(word).rglob("*.mcap"))) or [word] if Path(word).is_dir() else [word]
+    return list(dict.fromkeys(found))
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def main(arguments: argparse.Namespace) -> int:
+    limits: dict[str, Any] = {name: _limits(name, getattr(arguments, name)) for name in ("atol", "rtol", "iou")}
+    Tolerances(**limits)
+    if arguments.junit is not None:
+        if arguments.junit.suffix == ".mcap":  # as in `--junit *.mcap`
+            raise InputError(f"--junit would write over {arguments.junit}. Give it the name of an XML file")
+        _write(arguments.junit, b"")  # better to learn now that it cannot be written, and no old verdict may stay
+    shared = {name: getattr(arguments, name) for name in ("graph", "placement", "lossless", "pictures")}
+    shared |= {"params": options.params(arguments), **limits}
+    jobs = [shared | {"recording": recording} for recording in _recordings(arguments.recordings)]
+    reports = []
+    for verdict in fleet.map_jobs(arguments, replay_job, jobs):
+        report = msgspec.convert(verdict, Report)
+        reports.append(report)
+        if report.error is not None:
+            named = report.error.startswith(report.recording)
+            _log.error("%s", report.error if named else report)
+            continue
+        for warning in report.warnings:
+            _log.warning("%s: %s", report.recording, warning)
+        if not (report.ok and arguments.quiet):
+            print(msgspec.structs.replace(report, warnings=[]), flush=True)
+    if arguments.junit is not None:
+        _write(arguments.junit, junit(sorted(reports, key=lambda report: report.recording), arguments.graph))
+    agreed, bad = sum(report.ok for report in reports), sum(report.error is not None for report in reports)
+    if len(reports) != 1 and not arguments.quiet:
+        print(f"{len(reports)} recordings: {agreed} agree, {len(reports) - agreed - bad} do not, {bad} cannot be used")
+    return 2 if bad else 0 if agreed == len(reports) else 1

@@ -1,0 +1,208 @@
+"""How far a replayed value lies from the recorded one."""
+
+import dataclasses
+import enum
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sensorline.data.errors import InputError, suggest
+from sensorline.data.memory import Array
+from sensorline.data.message import Message
+from sensorline.data.payloads import Detections
+from sensorline.data.tensor import Tensor
+
+Limit: TypeAlias = float | Mapping[str, float] | None
+"""One number for every output, or numbers by output name, where `*` stands for the others."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A number agrees if |replayed − recorded| ≤ atol + rtol × |recorded|. With `iou`, detections are sets."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    iou: float | None = None
+
+    def __bool__(self) -> bool:
+        return (self.atol, self.rtol, self.iou) != (None, None, None)
+
+
+class Tolerances:
+    """The tolerance of each output."""
+
+    def __init__(self, atol: Limit = None, rtol: Limit = None, iou: Limit = None) -> None:
+        self._limits: dict[str, dict[str, float]] = {}
+        for kind, limit in (("atol", atol), ("rtol", rtol), ("iou", iou)):
+            named = dict(limit) if isinstance(limit, Mapping) else {} if limit is None else {"*": limit}
+            for value in named.values():
+                number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+                if not number or not (0 < value <= 1 if kind == "iou" else 0 <= value < math.inf):
+                    wanted = "above 0 and at most 1" if kind == "iou" else "of 0 or more"
+                    raise InputError(f"{kind} must be a number {wanted}, not {value!r}")
+            self._limits[kind] = {name: float(value) for name, value in named.items()}
+
+    def check_names(self, known: set[str]) -> None:
+        for kind, named in self._limits.items():
+            for name in named.keys() - known - {"*"}:
+                raise InputError(f"{kind} names '{name}', which is not an output. {suggest(str(name), known)}")
+
+    def of(self, *names: str) -> Tolerance:
+        """The first of these names that has a limit decides it."""
+        limits = self._limits.items()
+        return Tolerance(**{kind: next((n[k] for k in (*names, "*") if k in n), None) for kind, n in limits})
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """`error` is the largest absolute difference, or None where the two cannot be subtracted."""
+
+    text: str
+    error: float | None = None
+
+
+def mismatch(recorded: Message[Any], replayed: Message[Any], tolerance: Tolerance) -> Mismatch | None:
+    """The first place where two messages disagree, with the largest error of any."""
+    found = list(_walk(recorded.value, replayed.value, "", tolerance))
+    if not (tolerance.iou and isinstance(recorded.value, Detections)):  # `meta` describes the model's input
+        found += _walk(recorded.meta, replayed.meta, "meta", tolerance)
+    if not found:
+        return None
+    return Mismatch(found[0].text, max((each.error for each in found if each.error is not None), default=None))
+
+
+def _kind(value: Any) -> str:
+    return "dict" if isinstance(value, Mapping) else type(value).__name__
+
+
+def _plain(value: Any) -> Any:
+    """A value as a recording gives it back where its class is not loaded."""
+    if isinstance(value, Tensor):
+        return value.to("cpu").numpy()
+    return value.name if isinstance(value, enum.Enum) else value
+
+
+def _parts(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, Mapping):
+        return {f"[{_plain(key)!r}]": item for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        return {f".{field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple):
+        return {f"[{index}]": item for index, item in enumerate(value)}
+    return None
+
+
+def _walk(old: Any, new: Any, path: str, tolerance: Tolerance) -> Iterator[Mismatch]:
+    old, new, what = _plain(old), _plain(new), path.lstrip(".") or "the value"
+    numeric = (np.ndarray, np.generic, float, complex)
+    if tolerance.iou and isinstance(old, Detections) and isinstance(new, Detections):
+        yield from _as_sets(old, new, tolerance)
+    elif _kind(old) != _kind(new) and not (tolerance and isinstance(old, numeric) and isinstance(new, numeric)):
+        yield Mismatch(f"{what} was of type {_kind(old)}, and is now of type {_kind(new)}")
+    elif (before := _parts(old)) is not None and (after := _parts(new)) is not None:
+        if before.keys() != after.keys():
+            odd = sorted(before.keys() ^ after.keys())[0]
+            yield Mismatch(f"{(path + odd).lstrip('.')} is {'gone' if odd in before else 'new'}")
+        elif isinstance(old, Detections) and isinstance(new, Detections) and len(old) != len(new):
+            yield Mismatch(f"there were {len(old)} detections, and now there are {len(new)}")
+            return
+        for key in (key for key in before if key in after):
+            exact = isinstance(old, Detections) and key == ".classes"  # a tolerance in pixels is none for a class
+            yield from _walk(before[key], after[key], path + key, Tolerance() if exact else tolerance)
+    elif isinstance(old, numeric) or (type(old) is int and max(abs(old), abs(new)) < 2**63):
+        yield from _arrays(np.asarray(old), np.asarray(new), what, tolerance)
+    elif old != new:
+        big = type(old) is int
+        yield Mismatch(f"{what} has changed" if big else f"{what} was {old!r:.60}, and is now {new!r:.60}")
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or (dtype.isbuiltin == 2 and "float" in dtype.name)
+
+
+def _arrays(old: Array, new: Array, what: str, tolerance: Tolerance) -> Iterator[Mismatch]:
+    floats = _is_float(old.dtype) and _is_float(new.dtype)
+    texts = old.dtype.kind in "OT" and new.dtype.kind in "OT"
+    if old.shape != new.shape or (old.dtype != new.dtype and not texts and not (tolerance and floats)):
+        yield Mismatch(f"{what} was {old.dtype} {list(old.shape)}, and is now {new.dtype} {list(new.shape)}")
+        return
+    if old.dtype.names is not None:
+        for name in old.dtype.names:
+            yield from _arrays(old[name], new[name], f"{what}['{name}']", tolerance)
+        return
+    shape, old, new = old.shape, old.reshape(-1), new.reshape(-1)
+    with np.errstate(all="ignore"):
+        places = np.flatnonzero((old != new) & ((old == old) | (new == new)))  # NaN equals NaN
+        errors = None
+        if places.size and (floats or old.dtype.kind in "iu"):
+            a, b = old[places], new[places]
+            if floats:
+                a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (a, b))
+                errors = np.nan_to_num(np.abs(b - a), nan=np.inf, posinf=np.inf)
+            else:  # in floating point, two large integers could round to the same
+                errors = (np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)).astype(np.float64)
+            if tolerance:
+                allowed = (tolerance.atol or 0.0) + (tolerance.rtol or 0.0) * np.abs(a * 1.0)
+                beyond = ~(errors <= allowed) | np.isinf(errors)
+                places, errors = places[beyond], errors[beyond]
+    if not places.size:
+        return
+    worst = places[0 if errors is None else errors.argmax()]
+    index = str([int(n) for n in np.unravel_index(worst, shape)]) if shape else ""
+    text = f"{what}{' at ' if index else ''}{index} was {old[worst]!s:.60}, and is now {new[worst]!s:.60}"
+    text += f" ({places.size} of {old.size} elements differ)" if old.size > 1 else ""
+    yield Mismatch(text, None if errors is None else float(errors.max()))
+
+
+def _overlaps(old: Array, new: Array) -> Array:
+    """Intersection over union, [old, new]. Equal boxes overlap fully, even if they are empty."""
+    a, b = old[:, None].astype(np.float64), new[None].astype(np.float64)
+    with np.errstate(all="ignore"):
+        shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+        areas = [(box[..., 2:] - box[..., :2]).clip(0).prod(-1) for box in (a, b)]
+        ratio = np.nan_to_num(shared / (areas[0] + areas[1] - shared))
+    return np.where(((a == b) | (np.isnan(a) & np.isnan(b))).all(-1), 1.0, ratio)
+
+
+def _unmatched(fits: Array) -> tuple[list[int], list[int]]:
+    """The rows and columns that a largest one-to-one matching leaves over. A greedy one could leave more."""
+    owners: dict[int, int] = {}  # column to row
+    columns: dict[int, int] = {}
+    for start in range(len(fits)):
+        reached_from: dict[int, int] = {}
+        rows, free = [start], None
+        for row in rows:
+            fresh = [column for column in np.flatnonzero(fits[row]).tolist() if column not in reached_from]
+            reached_from |= dict.fromkeys(fresh, row)
+            if (free := next((column for column in fresh if column not in owners), None)) is not None:
+                break
+            rows += [owners[column] for column in fresh]
+        while free is not None:
+            row = owners[free] = reached_from[free]
+            columns[row], free = free, columns.get(row)
+    return [n for n in range(len(fits)) if n not in columns], [n for n in range(fits.shape[1]) if n not in owners]
+
+
+def _as_sets(old: Detections, new: Detections, tolerance: Tolerance) -> Iterator[Mismatch]:
+    """Boxes of one class pair up by overlap. Scores count only if there is a tolerance for them."""
+    fits = np.zeros((len(old), len(new)), bool)
+    for row in range(len(old)):
+        fits[row] = (_overlaps(old.boxes[row : row + 1], new.boxes)[0] >= (tolerance.iou or 1)) & (
+            new.classes == old.classes[row]
+        )
+        if tolerance.atol is not None or tolerance.rtol is not None:
+            limits = tolerance.rtol or 0.0, tolerance.atol or 0.0
+            fits[row] &= np.isclose(new.scores, old.scores[row], *limits, equal_nan=True)
+    gone, added = _unmatched(fits)
+    if gone or added:
+        side, row = (old, gone[0]) if gone else (new, added[0])
+        box = ", ".join(f"{number:.0f}" for number in side.boxes[row])
+        yield Mismatch(
+            f"{len(gone)} of {len(old)} recorded detections and {len(added)} of {len(new)} new ones have no partner at "
+            f"an overlap of {tolerance.iou:g}, such as the {'recorded' if gone else 'new'} one of class "
+            f"{side.classes[row]} at [{box}] with the score {side.scores[row]:.2f}"
+        )
