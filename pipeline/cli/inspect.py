@@ -76,5 +76,5 @@ def main(arguments: argparse.Namespace) -> int:
         if bag.recording is None:
             _describe_bag(path, bag)
         else:
-            inspect_recording.describe(bag.recording)
+            inspect_recording.describe(bag, bag.recording)
     return 0

@@ -1,11 +1,113 @@
-"""`sensorline inspect` for a recording."""
+"""`sensorline inspect` for a recording: the run that it describes, what it holds, and what went wrong in it."""
 
-from sensorline.formats.recording_reader import RecordingReader
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from sensorline.cli.inspect_model import print_rows
+from sensorline.data.errors import InputError
+from sensorline.data.units import format_bytes
+from sensorline.formats.bag import Contents
+from sensorline.formats.recording_reader import FORMAT, VIEW, RecordingReader
+from sensorline.formats.selection import printable, span
+from sensorline.recording.describing import shown
+from sensorline.recording.history import History
+from sensorline.recording.schema import Count, Drop, Header, Restart, Timeout
+
+_SAMPLE = 32
+
+
+class _Edge(msgspec.Struct, rename={"tail": "from", "head": "to"}):
+    tail: str
+    head: str
+    sent: Count
+    dropped: dict[str, Count]
+
+
+class _Stats(msgspec.Struct):
+    edges: list[_Edge] = []
 
 
 def hertz(rate: float | None) -> str:
     return "" if not rate else f"{rate:.3g} Hz" if rate < 999 else f"{rate:.0f} Hz"
 
 
-def describe(recording: RecordingReader) -> None:
-    print(recording.header)
+def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        print(f"\n{title}")
+        print_rows(rows)
+
+
+def _nodes(header: Header) -> Iterator[list[str]]:
+    for name, node in header.nodes.items():
+        edges = [edge for edge in header.edges if edge.target == name]
+        details = [f"{e.input} <- {e.tail}" + ("" if e.match == "trigger" else f" ({e.match})") for e in edges]
+        details += [f"{setting}: {shown(value)}" for setting, value in node.settings.items()]
+        details += [f"SHA-256 of {file}: {digest or 'unknown'}" for file, digest in node.files.items()]
+        details += [f"SHA-256 of its code: {node.code}"] if node.code else []
+        yield [name, node.uses + (" (live)" if node.live else ""), details[0] if details else ""]
+        yield from (["", "", detail] for detail in details[1:])
+
+
+def _ports(bag: Contents, recording: RecordingReader, header: Header, faults: list[str]) -> Iterator[list[str]]:
+    views: dict[str, list[str]] = {}
+    for number, (role, port) in recording.roles.items():
+        if role == VIEW:
+            views.setdefault(port, []).append(recording.file.channels[number].topic)
+    types = {f"{name}/{n}": port.type for name, node in header.nodes.items() for n, port in node.outputs.items()}
+    types = {f"inputs/{name}": port.type for name, port in header.inputs.items()} | types
+    for port in dict.fromkeys([*types, *recording.ports, *recording.digested]):
+        rate, topics = None, views.get(port, [])
+        try:
+            stamps = [digest.stamp for digest in itertools.islice(recording.digests(port), _SAMPLE)]
+            if stamps and stamps[-1] > stamps[0]:
+                rate = (len(stamps) - 1) * 1e9 / (stamps[-1] - stamps[0])
+            elif topics:
+                rate = bag.topics[topics[0]].rate("log")
+        except InputError as error:
+            faults.append(str(error))
+        count = recording.ports.get(port) or recording.digested.get(port, 0)
+        kept = "in full" if port in recording.ports or port in header.full else "digests"
+        outputs = ", ".join(name for name, tail in header.outputs.items() if tail == port)
+        yield [port, types.get(port, ""), f"{count:,}", hertz(rate), kept, outputs, ", ".join(topics)]
+
+
+def _incidents(history: History) -> Iterator[list[str]]:
+    """The closing statistics count dropped messages. Without them, only the events tell, and one may cover several."""
+    stats = _Stats()
+    with contextlib.suppress(msgspec.ValidationError, UnicodeError):
+        stats = msgspec.convert(history.summary.stats, _Stats)
+    counted = {f"{edge.tail} -> {edge.head}": edge for edge in stats.edges}
+    for name, edge in counted.items():
+        yield from ([name, f"{n:,} of {edge.sent:,} dropped ({why})"] for why, n in edge.dropped.items() if n)
+    drops = Counter((e.edge, e.reason) for e in history.script if isinstance(e, Drop) and e.edge not in counted)
+    yield from ([edge, f"at least {n:,} dropped ({why})"] for (edge, why), n in drops.items())
+    timeouts = Counter(event.edge for event in history.script if isinstance(event, Timeout))
+    yield from ([edge, f"{n:,} timed out"] for edge, n in timeouts.items())
+    yield from ([e.node, f"restarted after stamp {e.after}"] for e in history.script if isinstance(e, Restart))
+
+
+def describe(bag: Contents, recording: RecordingReader) -> None:
+    history, faults = History(recording), list[str]()
+    header, state = history.header, "complete" if recording.complete else "cut short"
+    size = format_bytes(recording.file.size)
+    print(f"{printable(str(recording.path))}: recording of format {FORMAT}, {size}, {state}")
+    facts = {
+        "graph": header.graph,
+        "recorded": header.created,
+        "placement": header.placement,
+        "stamps span": span(bag.end - bag.start),
+        "versions": ", ".join(f"{name} {version}" for name, version in header.versions.items()),
+    }
+    print_rows([[name, text] for name, text in facts.items() if text])
+    _section("parameters", [[name, shown(value)] for name, value in header.params.items()])
+    _section("nodes", list(_nodes(header)))
+    titles = ["port", "type", "messages", "first rate", "kept", "output", "topic"]
+    _section("ports", [titles, *_ports(bag, recording, header, faults)])
+    incidents = list(_incidents(history))
+    _section("drops, timeouts and restarts", incidents or [["none"]])
+    for warning in (*history.warnings(), *dict.fromkeys(faults)):
+        print(f"\nwarning: {printable(warning)}")

@@ -112,6 +112,7 @@ class RecordingReader:
         summary: What `close` was given, or None if the file was cut short.
         ports: The number of messages of each port that was recorded in full.
         digested: The number of digests of each port.
+        roles: The role and port of each of the file's channels.
     """
 
     def __init__(self, path: str | Path | McapFile) -> None:
@@ -119,7 +120,7 @@ class RecordingReader:
         self.path = self.file.path
         self.ports: dict[str, int] = {}
         self.digested: dict[str, int] = {}
-        self._roles: dict[int, tuple[str, str]] = {}
+        self.roles: dict[int, tuple[str, str]] = {}
         try:
             self.header = self._header()
             self.summary = self._sealed(SUMMARY) if self.file.complete and SUMMARY in self.file.metadata else None
@@ -160,7 +161,7 @@ class RecordingReader:
             if not isinstance(port, str):
                 raise InputError(f"{self.path} is damaged: the topic {channel.topic!r} names no port")
             if role in (VIEW, EXACT, DIGEST, EVENT):
-                self._roles[number] = role, port
+                self.roles[number] = role, port
             if role in (EXACT, DIGEST) and self.file.counts[number]:
                 counts = self.ports if role == EXACT else self.digested
                 counts[port] = counts.get(port, 0) + self.file.counts[number]
@@ -197,9 +198,9 @@ class RecordingReader:
         """Messages of `ports`, digests of `digests` and events, in the order they were written. None means all."""
         full = set(self.ports if ports is None else ports)
         wanted = {VIEW: full, EXACT: full, DIGEST: set(self.digested if digests is None else digests)}
-        channels = [n for n, (role, port) in self._roles.items() if (events if role == EVENT else port in wanted[role])]
+        channels = [n for n, (role, port) in self.roles.items() if (events if role == EVENT else port in wanted[role])]
         for channel, exact, data in self.paired(channels, empty):
-            role, port = self._roles[channel]
+            role, port = self.roles[channel]
             try:
                 if role == VIEW:
                     yield Recorded(port, exact_message(exact, data, empty))
@@ -214,15 +215,15 @@ class RecordingReader:
 
     def companion(self, view: int) -> list[int]:
         """The channel that holds the exact values for a view's channel, in a list that is empty for any other."""
-        role, port = self._roles.get(view, ("", ""))
-        return [number for number, other in self._roles.items() if role == VIEW and other == (EXACT, port)]
+        role, port = self.roles.get(view, ("", ""))
+        return [number for number, other in self.roles.items() if role == VIEW and other == (EXACT, port)]
 
     def paired(self, channels: Collection[int], empty: Empty | None) -> Iterator[tuple[int, memoryview, memoryview]]:
         """(channel, companion, data) of each message but the companions, having checked that none is missing."""
         companions: dict[str, memoryview] = {}
         expected: dict[int, int] = {}
         for channel, sequence, _, data in self.file.records(channels, empty):
-            role, port = self._roles[channel]
+            role, port = self.roles[channel]
             if sequence != expected.get(channel, sequence) or (role == VIEW and port not in companions):
                 raise InputError(f"{self.path} is damaged: messages of {port or 'events'!r} are missing")
             expected[channel] = (sequence + 1) & 0xFFFFFFFF

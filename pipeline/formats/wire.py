@@ -230,7 +230,7 @@ class _Compiler:
             array = np.frombuffer(data, stored, size, at)
             if size < _IN_PLACE or dtype.itemsize > 1 or dtype.kind == "b":
                 array = array.astype(native)
-            array.setflags(False)
+            array.setflags(write=False)
             return array, at + array.nbytes
 
         return _Reader(read, 4 if fixed is None else fixed * dtype.itemsize)
