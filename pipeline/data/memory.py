@@ -25,16 +25,16 @@ class Owner:
         self, address: int, shape: Any, dtype: np.dtype[Any], strides: Any = None, writable: bool = False
     ) -> Array:
         """An array over this owner's memory."""
-        plain = dtype.kind in "biufc" and dtype.isbuiltin != 2
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, not writable),
-            "shape": shape,
-            "strides": strides,
-            "typestr": dtype.str if plain else f"|V{dtype.itemsize}",
-        }
+        self.__array_interface__ = interface(address, shape, dtype, strides, writable)
         array = np.asarray(self)
-        return array if plain else array.view(dtype)
+        return array if array.dtype is dtype else array.view(dtype)
+
+
+def interface(address: int, shape: Any, dtype: np.dtype[Any], strides: Any, writable: bool) -> dict[str, Any]:
+    """An `__array_interface__`. It can name only NumPy's own numbers, so anything else is opaque items of that size."""
+    plain = dtype.kind in "biufc" and dtype.isbuiltin != 2
+    typestr = dtype.str if plain else f"|V{dtype.itemsize}"
+    return {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides, "typestr": typestr}
 
 
 class Adopted(Owner):

@@ -81,8 +81,11 @@ def field_names(kind: type) -> tuple[str, ...]:
 def make_record(kind: type, fields: Mapping[str, Any]) -> Any:
     """A dataclass instance with exactly these fields: `__post_init__` ran when the original was made."""
     record: Any = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(record, name, value)
+    if kind in PAYLOADS:
+        record.__dict__.update(fields)
+    else:  # it may have slots
+        for name, value in fields.items():
+            object.__setattr__(record, name, value)
     return record
 
 
@@ -113,7 +116,7 @@ def _stand_in(tag: int, name: str, fields: tuple[str, ...]) -> type:
         if tag == RECORD
         else collections.namedtuple(short, fields)
     )
-    kind._stands_for = name
+    kind._stands_for = name.rpartition("\0")[2]  # never with a file, which the transport would load
     return kind  # type: ignore[no-any-return]
 
 
@@ -122,6 +125,12 @@ def pack(value: Any, array: Callable[[Array], Any] = inline, name: Callable[[typ
     kind: Any = type(value)
     if kind in _PLAIN:
         return value
+    if kind in PAYLOADS:
+        tree = [RECORD, kind.__name__]
+        for field in field_names(kind):
+            item = getattr(value, field)
+            tree += field, item if type(item) in _PLAIN else pack(item, array, name)
+        return tree
     if kind is int:
         return value if -(2**63) <= value < 2**64 else [BIG_INT, hex(value)]
     if isinstance(value, np.ndarray):
@@ -179,6 +188,8 @@ def _unpack(tree: Any, elsewhere: Any, find: Callable[[str], type | None], trust
     if tag == ELSEWHERE:
         return elsewhere(tree)
     if tag == INLINE:
+        if trusted:
+            return np.ndarray(tree[2], named_dtype(tree[1]), tree[3])
         return np.frombuffer(tree[3], named_dtype(tree[1])).reshape(tree[2])
     if tag == NUMBER:
         return np.frombuffer(tree[2], named_dtype(tree[1])).reshape(())[()]
@@ -195,7 +206,7 @@ def _unpack(tree: Any, elsewhere: Any, find: Callable[[str], type | None], trust
     if tag == ENUM:
         members = find(tree[1])
         return members[tree[2]] if isinstance(members, enum.EnumMeta) else tree[2]
-    items = [_unpack(item, elsewhere, find, trusted) for item in tree[1:]]
+    items = [item if type(item) in _PLAIN else _unpack(item, elsewhere, find, trusted) for item in tree[1:]]
     if tag == LIST:
         return items
     if tag == TUPLE:

@@ -51,7 +51,8 @@ def load(
         faults.keep(refusal.fault)
         faults.raise_any()
     name = "<dict>" if isinstance(graph, Mapping) else os.fspath(graph)
-    return _Check(outline, placement, faults).plan(name, stand_ins or {})
+    plan = _Check(outline, placement, faults).plan(name, stand_ins or {})
+    return msgspec.structs.replace(plan, given=tuple(sorted(params or ())))
 
 
 class _Check:
@@ -190,7 +191,7 @@ class _Check:
             entry, node = self._outline.entries[edge.target], nodes[edge.target]
             if edge.match == "nearest" or edge.offset > 0:
                 item = self._nodes[edge.target].inputs[edge.input][0].item
-                cause = f"{edge} lies on a cycle and looks ahead in time, so the cycle would wait for itself"
+                cause = f"{edge} lies on a cycle and looks ahead in time ({edge.match}), so it would wait for itself"
                 self._faults.add(item, cause, "Use 'match: latest', or a window with no positive offset.")
             if node.kind == "generator":
                 cause = f"node '{node.name}' is a generator on a cycle, which would wait for what it holds back"

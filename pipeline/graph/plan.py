@@ -119,6 +119,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inputs: dict[str, PortPlan] = {}
     outputs: dict[str, PortPlan] = {}
     params: dict[str, Any] = {}
+    given: tuple[str, ...] = ()  # the parameters that the caller set
     placement: Placement = "declared"
     processes: dict[str, ProcessPlan] = {}
     memory: int = 2**31  # bytes that the messages of the whole run may hold

@@ -1,5 +1,6 @@
 """A node with inputs: take a trigger, wait for its matches, call, emit."""
 
+import inspect
 import queue
 import threading
 from collections import deque
@@ -25,7 +26,18 @@ if TYPE_CHECKING:
     from sensorline.runtime.engine import Engine
 
 _SLOW = 500_000  # ns: before a call that takes this long, it is worth telling the neighbours all there is to tell
+_QUICK, _BACKLOG = 50_000, 8
+_ENVELOPES = frozenset({Message, Progress})
 _DONE = object()
+
+
+def _comes_first(name: str, function: Callable[..., Any]) -> bool:
+    """Whether an argument may be passed by position, which is several times quicker."""
+    try:
+        first = next(iter(inspect.signature(function, follow_wrapped=False).parameters.values()), None)
+    except (TypeError, ValueError):
+        return False
+    return first is not None and first.name == name and first.kind is first.POSITIONAL_OR_KEYWORD
 
 
 def _adapter(port: PortPlan) -> Callable[[Message[Any]], Any]:
@@ -68,6 +80,12 @@ class CallTask(Task):
         self._heard = BEGINNING
         self._window_check = 1024
 
+    def build(self) -> None:
+        super().build()
+        self._by_position = (
+            not self.sides and not self.built.keywords and _comes_first(self._trigger_name, self.built.call)
+        )
+
     def step(self) -> None:
         self.ready = False
         trigger, message = self.trigger, self._waiting
@@ -80,19 +98,18 @@ class CallTask(Task):
             if trigger.lost:
                 self._lost += trigger.count_lost(trigger.queue[0].stamp)
             message = trigger.take()
-            self._since = 0
-        stamp, cells, ctx, engine = message.stamp, self.cells, self.ctx, self.engine
-        cells[c.CURRENT] = ctx.stamp = stamp
+        cells, ctx, engine = self.cells, self.ctx, self.engine
+        cells[c.CURRENT] = ctx.stamp = stamp = message.stamp
         self._meta = message.meta
-        if not self.sides:
-            arguments = self.built.keywords.copy()
-        elif (matched := self._match(message)) is None:
-            return
-        else:
-            arguments = matched
-        arguments[self._trigger_name] = message.value if self._bare else self._adapt[self._trigger_name](message)
-        ctx.dropped = 0 if self._fresh else self._lost
-        self._lost, self._fresh = 0, False
+        value = message.value if self._bare else self._adapt[self._trigger_name](message)
+        arguments = None
+        if not self._by_position:
+            arguments = self._match(message) if self.sides else self.built.keywords.copy()
+            if arguments is None:
+                return
+            arguments[self._trigger_name] = value
+        if self._lost or self._fresh or ctx.dropped:
+            ctx.dropped, self._lost, self._fresh = 0 if self._fresh else self._lost, 0, False
         if self._spent >= _SLOW:
             self._promise(stamp)
             engine.flush(credits=True)
@@ -102,37 +119,30 @@ class CallTask(Task):
         lock.release()
         try:
             try:
-                result = call(**arguments)
+                result = call(value) if arguments is None else call(**arguments)
             finally:
-                end = clock()
+                engine.now = end = clock()
                 lock.acquire()
                 cells[c.STARTED] = 0
         except Exception as error:
             self._recover(error)
             result = None
-        engine.now = end
+        self._spent = end - start
 
         if self._generator and result is not None:
             self._yields, self._paused, self.ready = iter(result), True, True
-            self._spent = end - start
             return
         if not self._resume_at:
             cells[c.COMPLETED] = stamp
         outlet = self._sole
-        if (
-            result is None
-            or outlet is None
-            or type(result) is Message
-            or stamp < outlet.floor
-            or type(result) is Progress
-        ):
+        if result is not None and outlet is not None and type(result) not in _ENVELOPES and stamp >= outlet.floor:
+            outlet.emit(result, stamp, message.meta)
+        elif self.outlets:
             self._emit(result, stamp)
             self._promise(stamp + 1)
-        else:
-            outlet.send(stamp, outlet.prepare(result, stamp, message.meta))
-        if engine.peers:
+        # With a deep backlog of quick calls, results go in batches, as the scheduler next looks at its inbox.
+        if engine.peers and (len(trigger.queue) < _BACKLOG or self._spent >= _QUICK):
             engine.flush()
-        self._spent = end - start
         self.timed(start, end)
         if trigger.queue or trigger.progress > stamp + 1 or self.sides:
             self.ready = True
@@ -159,7 +169,7 @@ class CallTask(Task):
                 side.inlet.cells[c.TIMEOUTS] += 1
                 edge, newest = str(side.inlet.edge), side.inlet.newest
                 engine.report({"kind": "timeout", "edge": edge, "stamp": stamp, "newest": newest})
-        self._waiting = None
+        self._waiting, self._since = None, 0
         self.cells[c.AWAITING] = 0
         return self._arguments(stamp)
 
@@ -220,7 +230,7 @@ class CallTask(Task):
             if stamp < outlet.floor or outlet.ended:
                 after = "it had ended" if outlet.ended else f"nothing before {outlet.floor} may follow"
                 raise InputError(f"stamps must rise, but it stamped {outlet.name} {stamp} when {after}")
-            outlet.send(stamp, outlet.prepare(value, stamp, freeze_meta(self._meta, meta)))
+            outlet.emit(value, stamp, freeze_meta(self._meta, meta))
 
     def _between_calls(self) -> None:
         if self.finished:

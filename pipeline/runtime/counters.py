@@ -10,7 +10,7 @@ import numpy as np
 from sensorline.data.errors import InputError
 from sensorline.data.memory import Owner
 from sensorline.data.message import BEGINNING
-from sensorline.graph.plan import INPUTS, Plan
+from sensorline.graph.plan import INPUTS, EdgePlan, Plan
 from sensorline.transport.arena import Arena, Segment, segment_key
 
 Cells: TypeAlias = "memoryview[int]"
@@ -77,6 +77,11 @@ class Counters:
             cells[LAST] = BEGINNING
         for cells in self.nodes.values():
             cells[CURRENT] = cells[COMPLETED] = BEGINNING
+
+    def reached(self, plan: Plan, edge: EdgePlan) -> int:
+        """The last stamp that a dead producer emitted, or had computed and was about to."""
+        last, node = self.ports[edge.tail][LAST], plan.nodes.get(edge.source)
+        return max(last, self.nodes[node.name][COMPLETED]) if node and node.kind == "function" else last
 
     def pooled(self) -> int:
         """The bytes in all pools of the run."""

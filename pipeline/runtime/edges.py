@@ -90,22 +90,19 @@ class Sender:
         self._last: Any = None
         self._report = report
 
-    def offer(self, item: Any) -> None:
-        self.cells[c.SENT] += 1
+    def offer(self, item: Any, new: bool = True) -> None:
+        self.cells[c.SENT] += new
         if self.credit:
-            self._push(item)
+            self.credit -= 1
+            self.pushed += 1
+            self.told = item.stamp + 1
+            if self._repeats:
+                self._last = item
+            self.front.receive(item)
         elif self.closed:
             self.cells[c.SENDER_CLOSED] += 1
         else:
             self._hold(item)
-
-    def _push(self, item: Any) -> None:
-        self.credit -= 1
-        self.pushed += 1
-        self.told = item.stamp + 1
-        if self._repeats:
-            self._last = item
-        self.front.receive(item)
 
     def _hold(self, item: Any) -> None:
         held = self.held
@@ -171,7 +168,7 @@ class Sender:
             item = held.popleft()
             if not held and not self.lossy:
                 self._unblock()
-            self._push(item)
+            self.offer(item, new=False)
         self._tell()
 
     def _unblock(self) -> None:
@@ -203,8 +200,7 @@ class Sender:
         self.pushed = self.granted = 0
         self.credit = 0 if self.closed else window(self.edge)
         if self._last is not None:
-            self.cells[c.SENT] += 1
-            self._push(self._last)
+            self.offer(self._last)
         self._release()
 
     def clear(self) -> None:

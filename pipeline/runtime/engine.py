@@ -69,6 +69,7 @@ class Engine:
         self._by_incarnation: dict[int, links.Peer] = {}
         self._timers: dict[Party, int] = {}
         self._alarm = END
+        self._reminder = Party()
         self._poll_at = 0
         self._sleeping = False
         self._busy_wait = plan.processes.get(process, ProcessPlan()).busy_wait
@@ -170,7 +171,7 @@ class Engine:
                 peer.detach()
                 resume |= {sender.index: sender.detach() for sender in senders}
                 for inlet in inlets:
-                    inlet.detach(self.counters.ports[inlet.edge.tail][c.LAST])
+                    inlet.detach(self.counters.reached(self.plan, inlet.edge))
             if name in table:
                 peer.flush()  # to nobody: what was owed to the last incarnation is void
                 peer.attach(table[name], self._mailbox.connect(table[name]))
@@ -197,6 +198,12 @@ class Engine:
                     self._sleeping = False
                     self._mailbox.wake()
                     break
+
+    def kick_soon(self) -> None:
+        """For a thread that expects to kick before long, but cannot be sure: the scheduler does it if none has."""
+        if self._reminder not in self._timers:
+            self.schedule(self._reminder, clock() + _LAZY_MS * 1_000_000)
+            self.kick(wake=True)
 
     def schedule(self, party: Party, when: int) -> None:
         """Makes a party ready at a time on the monotonic clock, in place of any time that it asked for before."""
@@ -329,7 +336,8 @@ class Engine:
                 del peer.lent[ticket]
             for record in records:
                 if record[0] == links.DATA:
-                    self.inlets[record[1]].receive(unpack(self._arena, peer.returns, *record[2:]))
+                    _, edge, stamp, ticket, body = record
+                    self.inlets[edge].receive(unpack(self._arena, peer.returns, stamp, ticket, body))
                 else:
                     self._control(*record)
         except SensorlineError:

@@ -21,8 +21,6 @@ class Losses:
         self._plan, self._counters, self._report = plan, counters, report
         self._resume: dict[int, int] = {}  # by edge: the first stamp that the consumer's newest incarnation can get
         self._index = {str(edge): index for index, edge in enumerate(plan.edges)}
-        self._unreported: set[str] = set()
-        self._died_in: dict[str, int] = {}
 
     def report(self, event: dict[str, Any]) -> None:
         if event.get("reason") == "crash":  # a new consumer does not know how far its predecessor had got
@@ -47,9 +45,9 @@ class Losses:
                 cells = self._counters.edges[index]
                 cells[c.CRASH] += c.depth(cells)
                 cells[c.HELD] = 0
-                self._resume[index] = self._counters.ports[edge.tail][c.LAST] + 1
+                self._resume[index] = self._counters.reached(self._plan, edge) + 1
 
-    def acknowledged(self, member: Member, resume: Mapping[int, int]) -> None:
+    def acknowledged(self, resume: Mapping[int, int]) -> None:
         self._resume |= resume
 
     def restarted(self, member: Member) -> None:

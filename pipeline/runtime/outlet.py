@@ -119,6 +119,21 @@ class Outlet:
                 )
         senders[0].cells[c.COPIED] += count
 
+    def emit(self, value: Any, stamp: int, meta: Mapping[str, Any]) -> None:
+        """`prepare` and `send`, with a short cut for the commonest case: one consumer, in this process."""
+        sender = self._just
+        if sender is None or not sender.local or self.watch is not None or type(value) is Tensor:
+            self.send(stamp, self.prepare(value, stamp, meta))
+            return
+        if type(value) not in IMMUTABLE:
+            value = self._packer.freeze(value)
+            if self._packer.copied:
+                self._count_copy(self.senders)
+        self.floor = stamp + 1
+        self.cells[c.LAST] = stamp
+        self.cells[c.EMITTED] += 1
+        sender.offer(Message(value, stamp, meta))
+
     def send(self, stamp: int, items: list[Any]) -> None:
         self.floor = stamp + 1
         cells = self.cells

@@ -65,7 +65,7 @@ class MergeTask(Task):
             earliest = min(inlets, key=_order)
             if earliest.queue and not self.blocked:
                 message = earliest.take()
-                outlet.send(message.stamp, outlet.prepare(message.value, message.stamp, message.meta))
+                outlet.emit(message.value, message.stamp, message.meta)
                 self.cells[c.CALLS] += outlet is self.outlets[0]
                 self.ready = True
             elif (bound := _order(earliest)[0]) < END:

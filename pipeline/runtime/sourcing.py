@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _GRACE = 10**9  # ns that a stop waits for a read, and then for `close`
 _LONGEST_PAUSE = 3600 * 10**9  # a paced source does not sit out a longer gap, such as the one after static data
+_QUICK, _BATCH = 50_000, 32  # ns for a read, and messages
+_LATEST = 2**62
 _DONE = object()
 
 
@@ -35,6 +37,8 @@ class SourceTask(Task):
         self._gate: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._parked = self._stopped = self._abandoned = False
         self._give_up_at = 0
+        # A file that has given many messages in a row with no wait sends them in batches. A live source never does.
+        self._burst, self._quick = 0, 0 if node.live else _QUICK
         self._origin: tuple[int, int] | None = None  # a stamp, and the clock when it was due
 
     def build(self) -> None:
@@ -75,6 +79,7 @@ class SourceTask(Task):
         cells[c.STARTED] = 0
         if item is _DONE:
             return False
+        self._burst = self._burst + 1 if end - start < self._quick else 0
         if type(item) is Message and self._sole is not None and type(item.value) is not Progress:
             sent = item.value is not None and self._send(self._sole, item.value, item.stamp, item.meta)
         else:
@@ -98,7 +103,7 @@ class SourceTask(Task):
             if not self.node.live:
                 raise InputError("a source must stamp its messages: yield sl.Message(value, stamp=nanoseconds)")
             stamp = time.time_ns()
-        stamp = self._clocks[outlet].admit(as_stamp(stamp))
+        stamp = self._clocks[outlet].admit(stamp if type(stamp) is int and 0 <= stamp < _LATEST else as_stamp(stamp))
         if stamp is None:
             return False
         items = outlet.prepare(value, stamp, freeze_meta(NO_META, meta) if meta else NO_META)
@@ -109,8 +114,13 @@ class SourceTask(Task):
                 return False
             self.cells[c.CURRENT] = self.ctx.stamp = stamp
             outlet.send(stamp, items)
-            engine.kick()
-            self._parked = self.blocked > 0 and not self._stopped
+            if self.blocked:
+                self._parked = not self._stopped
+                engine.kick()
+            elif self._burst < _BATCH or not self._burst % _BATCH or not engine.peers:
+                engine.kick()
+            else:
+                engine.kick_soon()
         return True
 
     def _pace(self, stamp: int, speed: float) -> bool:

@@ -157,7 +157,7 @@ class Supervisor:
                     self._announce()
             case host.ACK:
                 member.acknowledged = fields[0]
-                self._losses.acknowledged(member, fields[1])
+                self._losses.acknowledged(fields[1])
             case host.DONE:
                 member.done = True
             case host.STOP_WANTED:

@@ -1,5 +1,6 @@
 """What every kind of running node has: a context, output ports, timing, and a way to fail and to close."""
 
+import functools
 import logging
 import os
 import time
@@ -7,12 +8,8 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import numpy.typing as npt
-
 from sensorline.data.context import Context
 from sensorline.data.errors import InputError, RunError, SensorlineError, suggest
-from sensorline.data.memory import Array
 from sensorline.data.message import BEGINNING, NO_META, Message, Progress
 from sensorline.graph.build import Built, build
 from sensorline.graph.plan import NodePlan
@@ -34,12 +31,10 @@ class NodeContext(Context):
     def __init__(self, engine: "Engine", name: str) -> None:
         super().__init__()
         self.log = logging.getLogger(f"sensorline.node.{name}")
-        self._name, self._empty, self._stopping = name, engine.pool.empty, engine.stopping
+        self.empty = functools.partial(engine.pool.empty, name)  # type: ignore[method-assign]
+        self._stopping = engine.stopping
         self._cells = engine.counters.nodes[name]
         self._counters: dict[str, int] = {}
-
-    def empty(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.float64) -> Array:
-        return self._empty(shape, dtype, self._name)
 
     def count(self, name: str, amount: int = 1) -> None:
         if name not in self._counters:

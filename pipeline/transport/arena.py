@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from typing import Any
 
 from sensorline.data.errors import RunError
 
@@ -69,6 +70,7 @@ class Arena:
     def __init__(self, fd: int | None) -> None:
         self.fd = fd
         self.segments: dict[int, Segment] = {}
+        self.known: dict[bytes, Any] = {}  # descriptors that have been read and checked
         self._by_address: tuple[list[int], list[Segment]] = [], []
         self._lock = threading.Lock()
 
@@ -111,6 +113,7 @@ class Arena:
         """Lets go of everything that no array still needs."""
         with self._lock:
             self.segments.clear()
+            self.known.clear()
             self._by_address = [], []
             if self.fd is not None:
                 os.close(self.fd)

@@ -5,31 +5,54 @@ import operator
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from sensorline.data.errors import RunError
-from sensorline.data.memory import ALIGNMENT, Array, Owner
+from sensorline.data.memory import ALIGNMENT, Array, Owner, interface
 from sensorline.transport.arena import REGION, Arena, Segment, segment_key
 
 _SEGMENT = 2**25
 _PAGED = 2**18  # slots of this size and more are whole pages on any system, so they can be given back
 
-Block: TypeAlias = tuple[int, Segment]  # address, and the mapping to keep alive
+_asarray = np.asarray
+
+
+@dataclass(slots=True, eq=False)
+class Layout:
+    """A shape and dtype, worked out once."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    size: int  # of its blocks
+    free: "list[Block]"
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A piece of a segment. It remembers how it was last used, since a stream uses it in the same way each time."""
+
+    address: int
+    segment: Segment
+    user: str = ""
+    layout: Layout | None = None
+    interface: dict[str, Any] = field(default_factory=dict)
+    descriptor: Any = None  # for whoever sends it
 
 
 class Slot(Owner):
     """One use of a block."""
 
-    __slots__ = ("arena", "block", "free")
+    __slots__ = ("arena", "block", "layout")
     arena: Arena
     block: Block
-    free: list[Block]
+    layout: Layout
 
     def __del__(self) -> None:
-        self.free.append(self.block)  # this runs on any thread at any moment, so it is one atomic step
+        self.layout.free.append(self.block)  # this runs on any thread at any moment, so it is one atomic step
 
 
 def size_class(size: int) -> int:
@@ -61,34 +84,40 @@ class Pool:
         self._used = 0
         self._free: dict[int, list[Block]] = defaultdict(list)  # last in, first out: the newest is still in the cache
         self._discarded: dict[int, list[Block]] = defaultdict(list)
-        self._users: dict[int, str] = {}
-        self._layouts: dict[Any, tuple[tuple[int, ...], np.dtype[Any], int, list[Block]]] = {}
+        self._layouts: dict[Any, Layout] = {}
         self._lock = threading.Lock()
 
-    def empty(self, shape: Any, dtype: npt.DTypeLike, user: str) -> Array:
+    def empty(self, user: str, shape: Any, dtype: npt.DTypeLike = np.float64) -> Array:
         """A writable array in a slot of its own."""
         try:
-            shape, dtype, size, free = self._layouts[shape, dtype]
+            layout = self._layouts[shape, dtype]
         except (KeyError, TypeError):
-            shape, dtype, size, free = self._lay_out(shape, dtype)
-        if not size:
-            return np.empty(shape, dtype)
+            layout = self._lay_out(shape, dtype)
         try:
-            block = free.pop()
+            block = layout.free.pop()
         except IndexError:
-            block = self._grow(size, user)
+            if not layout.size:
+                return np.empty(layout.shape, layout.dtype)
+            block = self._grow(layout.size, user)
+        if block.layout is not layout:
+            block.layout, block.descriptor = layout, None
+            block.interface = interface(block.address, layout.shape, layout.dtype, None, True)
         slot = Slot()
-        slot.arena, slot.block, slot.free = self.arena, block, free
-        return slot.view(block[0], shape, dtype, None, True)
+        slot.arena = self.arena
+        slot.block = block
+        slot.layout = layout
+        slot.__array_interface__ = block.interface
+        array = _asarray(slot)
+        return array if array.dtype is layout.dtype else array.view(layout.dtype)
 
-    def _lay_out(self, shape: Any, dtype: npt.DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int, list[Block]]:
+    def _lay_out(self, shape: Any, dtype: npt.DTypeLike) -> Layout:
         sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
         if min(sizes, default=0) < 0:
             raise ValueError(f"an array cannot have the shape {sizes}")
         element = np.dtype(dtype)
         size = 0 if element.hasobject else size_class(math.prod(sizes) * element.itemsize)
         with self._lock:
-            layout = sizes, element, size, self._free[size]
+            layout = Layout(sizes, element, size, self._free[size])
         if len(self._layouts) > 1024:
             self._layouts.clear()
         if isinstance(shape, int | tuple) and not isinstance(dtype, list | dict):
@@ -102,7 +131,7 @@ class Pool:
                 if not self._reserve(user, size):
                     raise self._refuse(user, size)
             block = self._discarded[size].pop() if self._discarded[size] else self._carve(size)
-            self._users[block[0]] = user
+            block.user = user
             return block
 
     def _carve(self, size: int) -> Block:
@@ -114,18 +143,18 @@ class Pool:
             self._unmapped += self._segment.size
             start = 0
         self._used = start + size
-        return self._segment.address + start, self._segment
+        return Block(self._segment.address + start, self._segment)
 
     def _trim(self) -> None:
         for size, free in self._free.items():
             while size >= _PAGED:
                 try:
-                    address, segment = block = free.pop()
+                    block = free.pop()
                 except IndexError:
                     break
-                segment.discard(address - segment.address, size)
+                block.segment.discard(block.address - block.segment.address, size)
                 self._discarded[size].append(block)
-                self._reserve(self._users[address], -size)
+                self._reserve(block.user, -size)
 
     def close(self) -> None:
         """Gives free slots back to the system. Arrays that are still in use stay valid."""

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -13,11 +14,11 @@ import numpy as np
 
 from sensorline.data import tree
 from sensorline.data.errors import InputError, RunError
-from sensorline.data.memory import Array, Owner, address_of, adopt, owner_of
+from sensorline.data.memory import Array, Owner, address_of, adopt, interface, owner_of
 from sensorline.data.message import NO_META, Message
 from sensorline.data.payloads import PAYLOADS
 from sensorline.data.tensor import Tensor
-from sensorline.formats.values import encode_tree
+from sensorline.formats.values import decode_tree, encode_tree
 from sensorline.graph.targets import find_type
 from sensorline.transport.arena import Arena, Segment
 from sensorline.transport.pool import Pool, Slot
@@ -27,6 +28,8 @@ SMALL = 512  # bytes: an array up to this size that is not in a slot already rid
 DESCRIPTOR_LIMIT = 2**26
 _BULKY_DESCRIPTOR = 2**14  # from here on, sending a descriptor counts as a copy
 
+_asarray = np.asarray
+
 
 class Loan(Owner):
     """The arrays of one message from another process. The lender gets its ticket back when the last view goes."""
@@ -34,26 +37,44 @@ class Loan(Owner):
     __slots__ = ("arena", "returns", "segments", "ticket")
     arena: Arena
     returns: deque[int]
-    segments: list[Segment]
+    segments: tuple[Segment, ...]
     ticket: int
 
     def __del__(self) -> None:
         self.returns.append(self.ticket)  # this runs on any thread at any moment, so it is one atomic step
 
-    def array(self, descriptor: list[Any]) -> Array:
-        """The read-only array that a descriptor stands for."""
-        _, key, offset, dtype, shape, strides = descriptor
-        segment = self.arena.segments.get(key) or self.arena.map(key)
-        self.segments.append(segment)
-        array = self.view(segment.address + offset, tuple(shape), tree.named_dtype(dtype), strides and tuple(strides))
-        first, last = offset, offset + array.nbytes
-        if strides:
-            spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-            first += sum(span for span in spans if span < 0)
-            last = offset + sum(span for span in spans if span > 0) + array.itemsize
-        if first < 0 or last > segment.size:
-            raise RunError("a descriptor reaches outside its segment")
-        return array
+    def array(self, reference: list[Any]) -> Array:
+        """The read-only array that `[ELSEWHERE, descriptor]` stands for."""
+        segments, self.__array_interface__, dtype = self.arena.known.get(reference[1]) or _read(
+            self.arena, reference[1]
+        )
+        self.segments += segments
+        array = _asarray(self)
+        return array if array.dtype is dtype else array.view(dtype)
+
+
+def _reference(segment: Segment, address: int, array: Array) -> tuple[int, bytes]:
+    """Where an array lies. The descriptor is bytes, so that a receiver recognises one that it has seen before."""
+    strides = None if array.flags.c_contiguous else array.strides
+    fields = segment.key, address - segment.address, tree.dtype_name(array.dtype), array.shape, strides
+    return tree.ELSEWHERE, encode_tree(fields)
+
+
+def _read(arena: Arena, descriptor: bytes) -> tuple[tuple[Segment], dict[str, Any], np.dtype[Any]]:
+    key, offset, name, shape, strides = decode_tree(descriptor)
+    segment, dtype = arena.map(key), tree.named_dtype(name)
+    first, last = offset, offset + math.prod(shape) * dtype.itemsize
+    if strides is not None:
+        spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        first += sum(span for span in spans if span < 0)
+        last = offset + sum(span for span in spans if span > 0) + dtype.itemsize
+    if not 0 <= first <= last <= segment.size:
+        raise RunError("a descriptor reaches outside its segment")
+    if len(arena.known) > 8192:
+        arena.known.clear()
+    fields = interface(segment.address + offset, tuple(shape), dtype, strides and tuple(strides), False)
+    known = arena.known[descriptor] = (segment,), fields, dtype
+    return known
 
 
 class Parcel(msgspec.Struct):
@@ -72,7 +93,10 @@ def _walk(value: Any, array: Callable[[Array], Array]) -> Any:
     if kind is np.ndarray:
         return array(value)
     if kind in PAYLOADS:
-        return tree.make_record(kind, {name: _walk(field, array) for name, field in vars(value).items()})
+        record = object.__new__(kind)
+        for name, field in value.__dict__.items():
+            record.__dict__[name] = field if type(field) in IMMUTABLE else _walk(field, array)
+        return record
     if isinstance(value, Mapping):
         return {_walk(key, array): _walk(item, array) for key, item in value.items()}
     if isinstance(value, list):
@@ -144,42 +168,46 @@ class Packer:
 
     def freeze(self, value: Any) -> Any:
         """The value as it is now, for good: arrays that their maker could still write to are copied."""
-        return self._freeze_array(value) if type(value) is np.ndarray else _walk(value, self._freeze_array)
-
-    def _freeze_array(self, array: Array) -> Array:
-        owner: Any = array.base
-        if type(owner) is not Slot:
-            owner = owner_of(array)
+        if type(value) is not np.ndarray:
+            return _walk(value, self.freeze)
+        owner: Any = value.base
+        if type(owner) is Loan:
+            return value
+        if type(owner) is Slot:
+            value.setflags(False)  # type: ignore[call-arg]  # by name it takes twice as long
+            return value
+        owner = None if owner is None else owner_of(value)
         if isinstance(owner, Owner):
-            view: Any = array
+            view = value
             while isinstance(view, np.ndarray):
-                view.setflags(False)  # type: ignore[call-arg]  # by name it takes twice as long
-                view = view.base
-            return array
-        if type(owner) is bytes and not array.flags.writeable:
-            return array
-        self.copied += array.nbytes
-        return _snapshot(array) if array.nbytes <= SMALL or array.dtype.hasobject else self._into_slot(array)
+                view.flags.writeable = False
+                view = view.base  # type: ignore[assignment]
+            return value
+        if type(owner) is bytes and not value.flags.writeable:
+            return value
+        self.copied += value.nbytes
+        return _snapshot(value) if value.nbytes <= SMALL or value.dtype.hasobject else self._into_slot(value)
 
-    def _into_slot(self, array: Array) -> Array:
-        copy = self._pool.empty(array.shape, array.dtype, self._user)
+    def _into_slot(self, array: Array) -> Any:
+        copy = self._pool.empty(self._user, array.shape, array.dtype)
         np.copyto(copy, array)
-        return self._freeze_array(copy)
+        return self.freeze(copy)
 
-    def transfer(self, tensor: Tensor) -> Array:
+    def transfer(self, tensor: Tensor) -> Any:
         """A device's tensor on the host."""
         self.copied += tensor.nbytes
-        return self._freeze_array(adopt(tensor.to("cpu").numpy()))
+        return self.freeze(adopt(tensor.to("cpu").numpy()))
 
     def parcel(self, value: Any, stamp: int, meta: Mapping[str, Any], always_copy: bool = False) -> Parcel:
         """Describes a frozen value. Arrays that another process cannot reach are copied into slots."""
-        lent: list[Array] = []
-        self._lent, self._always_copy = lent, always_copy
+        self._always_copy = always_copy
         if meta is not self._meta[0]:
             self._meta = meta, tree.pack(meta, name=_class_name) if meta else None
-        described = self._describe(value) if type(value) is np.ndarray and not value.dtype.hasobject else None
-        body = encode_tree((described or tree.pack(value, self._describe, _class_name), self._meta[1]))
-        self._lent = []
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            body = encode_tree((self._describe(value), self._meta[1]))
+        else:
+            body = encode_tree((tree.pack(value, self._describe, _class_name), self._meta[1]))
+        lent, self._lent = self._lent, []
         if len(body) > _BULKY_DESCRIPTOR:
             if len(body) > DESCRIPTOR_LIMIT:
                 raise InputError(
@@ -192,30 +220,28 @@ class Packer:
     def _describe(self, array: Array) -> Any:
         owner: Any = array.base
         if type(owner) is Slot and owner.arena is self._arena and not self._always_copy:
-            (address, segment), strides = owner.block, None
-        else:
+            block, layout = owner.block, owner.layout
+            if array.shape == layout.shape and array.dtype is layout.dtype:  # unless it was reshaped in place
+                block.descriptor = block.descriptor or _reference(block.segment, block.address, array)
+                self._lent.append(array)
+                return block.descriptor
+        if type(owner) is not bytes:
             owner = owner_of(array)
-            if self._always_copy or getattr(owner, "arena", None) is not self._arena or not array.size:
-                if array.nbytes > SMALL or type(owner) is not bytes:
-                    self.copied += array.nbytes
-                if array.nbytes <= SMALL:
-                    return tree.inline(array)
-                array = self._into_slot(array)
-            address = address_of(array)
-            segment, strides = self._arena.locate(address), None if array.flags.c_contiguous else array.strides
+        if self._always_copy or getattr(owner, "arena", None) is not self._arena or not array.size:
+            if array.nbytes > SMALL or type(owner) is not bytes:
+                self.copied += array.nbytes
+            if array.nbytes <= SMALL:
+                return tree.inline(array)
+            array = self._into_slot(array)
+        address = address_of(array)
         self._lent.append(array)
-        return (
-            tree.ELSEWHERE,
-            segment.key,
-            address - segment.address,
-            tree.dtype_name(array.dtype),
-            array.shape,
-            strides,
-        )
+        return _reference(self._arena.locate(address), address, array)
 
 
 @functools.lru_cache(maxsize=256)
 def _find_class(name: str) -> type | None:
+    if "\0" not in name:  # a stand-in's name, which came from data, and data never causes an import
+        return tree.loaded_type(name)
     file, _, name = name.rpartition("\0")
     module, _, path = name.partition(":")
     found = tree.loaded_type(name)
@@ -229,10 +255,13 @@ def unpack(arena: Arena, returns: deque[int], stamp: int, ticket: int, body: lis
     value, meta = body
     if ticket:
         loan = Loan()
-        loan.arena, loan.returns, loan.segments, loan.ticket = arena, returns, [], ticket
+        loan.arena = arena
+        loan.returns = returns
+        loan.segments = ()
+        loan.ticket = ticket
         value = loan.array(value) if value[0] == tree.ELSEWHERE else tree.unpack(value, loan.array, _find_class, True)
     elif type(value) is list:
         value = tree.unpack(value, None, _find_class, True)
     if meta is None:
-        return Message(value, stamp)
+        return Message(value, stamp, NO_META)
     return Message(value, stamp, MappingProxyType(tree.unpack(meta, None, _find_class, True)))

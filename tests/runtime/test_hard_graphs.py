@@ -82,9 +82,9 @@ def test_under_many_schedules(name):
         assert run.results == expected(graph)
         edges = run.edges()
         assert any(cells[c.GROWN] for cells in edges.values()) == (name in CIRCULAR)
-        # The second trigger of a batch is settled only by the next batch, so two batches may have to queue.
+        # A trigger is settled only by the next batch: two batches queue, or four if two streams wait for each other.
         assert max(cells[c.PEAK] for edge, cells in edges.items() if "outputs" not in edge) <= (
-            16 if name in CIRCULAR else 2
+            32 if name in CIRCULAR else 2
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import sensorline as sl
+from sensorline.data.tree import ELSEWHERE
 from sensorline.formats.values import decode_tree
 from sensorline.graph.check import load
 from sensorline.runtime.counters import Counters
@@ -34,7 +35,7 @@ def ends():
 def random_array(dice, pool):
     shape = tuple(dice.choice([0, 1, 2, 7, 40]) for _ in range(dice.randint(0, 3)))
     dtype = np.dtype(dice.choice(DTYPES))
-    array = pool.empty(shape, dtype, "test") if dice.random() < 0.6 else np.empty(shape, dtype)
+    array = pool.empty("test", shape, dtype) if dice.random() < 0.6 else np.empty(shape, dtype)
     array[...] = np.arange(array.size).reshape(shape).astype("u1").astype(dtype)
     view = array[(*(slice(dice.choice([None, 1]), None, dice.choice([1, 1, 2, -1])) for _ in shape), ...)]
     return view.T if dice.random() < 0.3 else view
@@ -56,7 +57,7 @@ def test_any_view_of_any_dtype_arrives_equal_and_read_only(ends):
 def test_a_loan_ends_with_its_last_view_and_not_before(ends):
     pool, reader = ends
     packer, returns = Packer(pool, "test"), deque()
-    parcel = packer.parcel(packer.freeze(pool.empty((10, 10), "f4", "test")), 0, {})
+    parcel = packer.parcel(packer.freeze(pool.empty("test", (10, 10), "f4")), 0, {})
     array = unpack(reader, returns, 0, 7, decode_tree(bytes(parcel.body))).value
     views = [
         array[2:].reshape(-1),
@@ -76,7 +77,7 @@ def test_slots_in_use_never_overlap_and_free_ones_are_reused(ends):
     pool, dice, kept = ends[0], random.Random(1), {}
     addresses = set()
     for turn in range(3000):
-        array = pool.empty(dice.choice([1, 64, 65, 5000, 300_000]), np.uint8, "test")
+        array = pool.empty("test", dice.choice([1, 64, 65, 5000, 300_000]), np.uint8)
         assert array.ctypes.data % 64 == 0
         addresses.add(array.ctypes.data)
         array[:] = turn % 251
@@ -87,6 +88,8 @@ def test_slots_in_use_never_overlap_and_free_ones_are_reused(ends):
 
 
 def mutate(dice, node):
+    if isinstance(node, list) and len(node) == 2 and node[0] == ELSEWHERE and dice.random() < 0.8:
+        return [ELSEWHERE, msgspec.msgpack.encode(mutate(dice, decode_tree(node[1])))]
     if isinstance(node, list) and node and dice.random() < 0.85:
         index = dice.randrange(len(node))
         return [*node[:index], *([mutate(dice, node[index])] * dice.choice([0, 1, 1, 1, 1, 2])), *node[index + 1 :]]
@@ -126,9 +129,9 @@ def test_a_damaged_frame_gives_only_our_own_error_and_never_memory_outside_the_a
     (inlet,) = engine.inlets_of(engine.probes, "outputs")
     engine.set_peers({"capture": 1})
     packer = Packer(pool, "test")
-    image = sl.Image(pool.empty((30, 30), "u1", "test")[::-2, 1:], encoding="mono8")
+    image = sl.Image(pool.empty("test", (30, 30), "u1")[::-2, 1:], encoding="mono8")
     parcels = [
-        packer.parcel(packer.freeze(v), 0, {"m": np.ones(2)}) for v in (image, image.data, pool.empty(99, "f4", "test"))
+        packer.parcel(packer.freeze(v), 0, {"m": np.ones(2)}) for v in (image, image.data, pool.empty("test", 99, "f4"))
     ]
     frames = [[1, [], [links.DATA, 0, 5, 1, decode_tree(bytes(p.body))], [links.PROGRESS, 0, 9]] for p in parcels]
     dice, refused, rounds = random.Random(2), 0, int(os.environ.get("SENSORLINE_FUZZ_ROUNDS", "5000"))
