@@ -55,7 +55,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 the run failed or the replay differs, 2 a bad graph, file or argument."""
     words = sys.argv[1:] if words is None else words
-    arguments = _parser(words).parse_args(words)
+    try:
+        arguments = _parser(words).parse_args(words)
+    except SensorlineError as error:  # the command cannot run on this system
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     log, handler = logging.getLogger("sensorline"), _Log()
     level = log.level
     log.setLevel(logging.DEBUG if arguments.verbose else logging.ERROR if arguments.quiet else logging.INFO)

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+import sensorline as sl
+
 COUNT = 150
 
 
@@ -24,7 +26,8 @@ def test_chaos(bench, seed):
         "forwarded": bench.node("Inspector", "relay", process="last", **keys),
         "sink": bench.node("Inspector", "total", process="last", **keys),
     }
-    process = bench.start(nodes, "--placement", ["declared", "per-node"][seed % 2], outputs={"total": "total"})
+    options = "--placement", ["declared", "per-node"][seed % 2], "--record", bench.folder / "run.mcap"
+    process = bench.start(nodes, *options, outputs={"total": "total"})
     early = dice.random() < 0.15
     bench.until(lambda: len(bench.processes()) > 1 if early else bench.got)
     deeds = []
@@ -56,3 +59,6 @@ def test_chaos(bench, seed):
         assert status == 0 and stats["edges"][0]["sent"] >= COUNT - len(deeds), bench.log
     else:
         assert status == 0 or (status == 1 and "process '" in bench.log), bench.log
+    if status == 0:
+        report = sl.replay(bench.folder / "graph.yaml", bench.folder / "run.mcap", placement="single")
+        assert not report.differences, f"{deeds}\n{bench.log}"

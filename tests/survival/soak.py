@@ -1,0 +1,90 @@
+"""Runs 1080p video, a 400 Hz IMU and a model for a long time, and fails unless memory and descriptors stay flat.
+
+python tests/survival/soak.py [MINUTES]
+"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import sensorline as sl
+
+
+def paced(ctx, rate):
+    start, index = time.monotonic(), 0
+    while not ctx.wait(start + index / rate - time.monotonic()):
+        yield index
+        index += 1
+
+
+def camera(ctx: sl.Context) -> Iterator[sl.Image]:
+    for index in paced(ctx, 30):
+        data = ctx.empty((1080, 1920, 3), np.uint8)
+        data[:] = index % 256
+        yield sl.Image(data, encoding="rgb8")
+
+
+def imu(ctx: sl.Context) -> Iterator[sl.Imu]:
+    for index in paced(ctx, 400):
+        yield sl.Imu([0, 0, 9.81], angular_velocity=[index, 0, 0])
+
+
+class Fuse:
+    def __init__(self):
+        self.expected = 0
+
+    def __call__(self, detections: sl.Detections, samples: list[sl.Imu]) -> int:
+        for sample in samples:
+            assert sample.angular_velocity[0] == self.expected, "an IMU sample was lost"
+            self.expected += 1
+        return len(samples)
+
+
+def usage(pid):
+    """Private memory in MB, and descriptors. The pools are counted apart, since processes share them."""
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["RssAnon"].split()[0]) / 1000, len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def main(minutes):
+    model = Path(os.environ["SENSORLINE_TEST_DATA"], "models/fastestdet/FastestDet.onnx")
+    here = Path(__file__).stem
+    nodes = {
+        "camera": {"uses": f"{here}:camera", "live": True},
+        "imu": {"uses": f"{here}:imu", "live": True},
+        "prep": {"uses": "image_to_tensor", "inputs": "camera", "with": {"size": [352, 352], "channels": "bgr"}},
+        "model": {"uses": "onnx", "inputs": "prep", "with": {"model": str(model)}},
+        "boxes": {"uses": "decode_boxes", "inputs": "model", "with": {"format": "fastestdet"}},
+        "fuse": {
+            "uses": f"{here}:Fuse",
+            "inputs": {"detections": "boxes", "samples": {"from": "imu", "match": "window"}},
+            "process": "fuse",
+        },
+    }
+    rows = []
+    with sl.Pipeline({"version": 1, "nodes": nodes, "outputs": {"samples": "fuse"}}) as pipeline:
+        pids = [os.getpid(), *sorted({node["pid"] for node in pipeline.stats["nodes"].values()})]
+        start = time.monotonic()
+        for _ in pipeline.output("samples"):
+            if time.monotonic() - start > (len(rows) + 1) * minutes * 3:
+                memory, descriptors = np.sum([usage(pid) for pid in pids], axis=0)
+                pools = sum(node["pool_bytes"] for node in pipeline.stats["nodes"].values()) / 1e6
+                rows.append((memory, pools, descriptors))
+                print(
+                    f"{time.monotonic() - start:5.0f} s {memory:7.1f} MB  pools {pools:5.1f} MB  {descriptors:.0f} fds"
+                )
+                if len(rows) == 20:
+                    break
+    for edge in pipeline.stats["edges"]:
+        print(edge["from"], "->", edge["to"], "sent", edge["sent"], "dropped", edge["dropped"])
+        assert edge["depth"] == 0
+    assert rows[-1][0] - rows[1][0] < 5 and rows[-1][2] == rows[1][2]
+    assert rows[-1][1] < 10 * 6.3 + 5, "the pools hold more frames than the queues can"
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if len(sys.argv) > 1 else 20)
