@@ -10,8 +10,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from sensorline.cli import options
+from sensorline.cli import fleet, options
 from sensorline.data.errors import InputError
 from sensorline.data.units import parse_duration
 from sensorline.graph.check import load
@@ -32,16 +33,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stats", type=Path, metavar="F.json", help="write the statistics, also if the run fails")
     parser.add_argument("--trace", metavar="F.json", help="write a timeline that Perfetto opens")
     parser.add_argument("--metrics", metavar="HOST:PORT", help="serve Prometheus metrics")
+    parser.add_argument(
+        "--each",
+        action="append",
+        metavar="PARAM=GLOB",
+        help="run once per file. {stem}, {name}, {folder} and {tree} in --set, --record, --stats and --trace follow it",
+    )
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="with --each, write JUnit XML with a case per file")
+    fleet.add_arguments(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     seconds = None if arguments.duration is None else parse_duration(arguments.duration) / 1e9
-    plan = load(arguments.graph, options.params(arguments), arguments.placement)
-    if plan.inputs:
-        raise InputError(
-            f"{plan.name} has inputs ({', '.join(plan.inputs)}), which nothing would feed. "
-            "Embed it with sl.Pipeline, or use it as a node of a graph that has sources"
-        )
+    if arguments.each:
+        from sensorline.cli import each
+
+        return each.main(arguments, seconds, lambda params: _check(arguments, params))
+    if given := [name for name in (*fleet.OPTIONS, "junit") if getattr(arguments, name) is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} is for many files. Add --each PARAM=GLOB")
+    plan = _check(arguments, options.params(arguments))
     for warning in plan.warnings:
         _log.warning("%s", warning)
     if arguments.stats is not None:
@@ -59,6 +69,16 @@ def main(arguments: argparse.Namespace) -> int:
         print_summary(stats)
     run.wait()
     return 1 if run.supervisor.killed else 0
+
+
+def _check(arguments: argparse.Namespace, params: dict[str, Any]) -> Plan:
+    plan = load(arguments.graph, params, arguments.placement)
+    if plan.inputs:
+        raise InputError(
+            f"{plan.name} has inputs ({', '.join(plan.inputs)}), which nothing would feed. "
+            "Embed it with sl.Pipeline, or use it as a node of a graph that has sources"
+        )
+    return plan
 
 
 def _launch(plan: Plan, arguments: argparse.Namespace) -> Run:
