@@ -51,7 +51,7 @@ def outcomes(
     try:
         with _sigterm_interrupts(), contextlib.closing(workers), _progress(len(ours), arguments.quiet) as show:
             jobs, refused = dispatch.prepare(ours, make, shipped, rivals, files)
-            jobs, earlier = (jobs, []) if arguments.fresh else dispatch.recall(jobs, journal)
+            jobs, earlier = dispatch.recall(jobs, journal, bool(arguments.fresh))
             if earlier:
                 _log.info("%d of %d files were finished earlier, and are not redone", len(earlier), len(ours))
             if jobs and isinstance(workers, cluster.Cluster):

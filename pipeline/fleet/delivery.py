@@ -30,6 +30,7 @@ class Parcel(msgspec.Struct, frozen=True):
     travels: dict[str, str] = {}  # path to `marks.content`
     reads: dict[str, str] = {}  # path to `marks.likeness`
     writes: dict[str, str] = {}  # path to a beacon on the way to it
+    carried: tuple[str, ...] = ()
 
 
 def pack(job: Job, needs: Needs, log_level: int, beacon: Callable[[str], str]) -> Parcel:
@@ -40,6 +41,7 @@ def pack(job: Job, needs: Needs, log_level: int, beacon: Callable[[str], str]) -
         {path: marks.content(path) for path in needs.travels},
         {path: marks.likeness(path) for path in needs.reads},
         {path: beacon(path) for path in (*needs.writes, *(os.path.join(folder, "*") for folder in job.adds_to))},
+        needs.carried,
     )
 
 
@@ -78,7 +80,7 @@ def serve(packed: bytes, fetch: Callable[[str], bytes] | None = None) -> bytes:
             _check_reach(parcel)
             if fetch and any(marks.content(path) != mark for path, mark in parcel.travels.items()):
                 root = _unpack(parcel.travels.items(), fetch)
-                job = msgspec.structs.replace(job, plan=relocated(job.plan, parcel.travels, root))
+                job = relocated(job, {*parcel.travels, *parcel.carried}, root)
             with contextlib.suppress(OSError):
                 os.chdir(parcel.folder)
             outcome = perform(job)

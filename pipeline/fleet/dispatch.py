@@ -68,9 +68,11 @@ def prepare(
     return ready, refused
 
 
-def recall(jobs: Sequence[Ready], journal: Journal) -> tuple[list[Ready], list[Outcome]]:
+def recall(jobs: Sequence[Ready], journal: Journal, fresh: bool) -> tuple[list[Ready], list[Outcome]]:
     """The jobs that are left to do, and the outcomes of the rest."""
-    earlier = [journal.finished(entry.job, entry.needs, entry.key) for entry in jobs]
+    for entry in jobs if fresh else ():
+        journal.forget(entry.job)  # or it would come back, should this attempt fail
+    earlier = [None if fresh else journal.finished(entry.job, entry.needs, entry.key) for entry in jobs]
     left = [entry for entry, outcome in zip(jobs, earlier, strict=True) if outcome is None]
     return left, [outcome for outcome in earlier if outcome is not None]
 

@@ -82,6 +82,10 @@ class Journal:
             return msgspec.structs.replace(entry.outcome, resumed=True)
         return None
 
+    def forget(self, job: Job) -> None:
+        if self._read(job.file).outcome:
+            self._write(job.file, _Entry(""))
+
     def claimed(self, job: Job) -> tuple[str, ...]:
         return self._read(job.file).claimed
 

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from sensorline.data.errors import InputError
 from sensorline.fleet import code
 from sensorline.fleet.job import Job
+from sensorline.fleet.selection import files_in
 from sensorline.graph import settings, targets
 from sensorline.graph.outline import shortest
 from sensorline.graph.plan import NodePlan, Plan
@@ -28,6 +29,7 @@ class Needs(Struct, frozen=True):
     reads: tuple[str, ...]
     writes: tuple[str, ...]
     installed: tuple[str, ...]  # the files of other packages' nodes, which every worker has its own copy of
+    carried: tuple[str, ...]  # folders and globs all of whose files travel
 
 
 def needs_of(job: Job, extra: Collection[str] = ()) -> Needs:
@@ -55,7 +57,8 @@ def needs_of(job: Job, extra: Collection[str] = ()) -> Needs:
                 writes.append(path)
     writes = [path for path in writes if not os.path.exists(path) or os.path.isfile(path) or os.path.isdir(path)]
     travels -= set(writes)
-    return Needs(*(tuple(sorted(paths)) for paths in (travels, reads - travels, writes, installed)))
+    carried = {path for path in reads if extra and (files := set(files_in(path))) and files <= travels}
+    return Needs(*(tuple(sorted(paths)) for paths in (travels, reads - travels - carried, writes, installed, carried)))
 
 
 def _built_in(node: NodePlan) -> bool:
@@ -115,27 +118,28 @@ def with_file_targets(plan: Plan) -> Plan:
     return structs.replace(plan, name=name, nodes=plan.nodes | nodes)
 
 
-def relocated(plan: Plan, files: Collection[str], root: str) -> Plan:
-    """The plan for a worker that has `files` under `root`, each at its whole path."""
+def relocated(job: Job, files: Collection[str], root: str) -> Job:
+    """The job for a worker that has `files` under `root`, each at its whole path."""
 
-    def moved(value: Any, node: NodePlan) -> Any:
+    def moved(value: Any, declared: Sequence[str] = ()) -> Any:
         if isinstance(value, list | tuple):
-            return type(value)(moved(entry, node) for entry in value)
+            return type(value)(moved(entry, declared) for entry in value)
         if isinstance(value, dict):
-            return {key: moved(entry, node) for key, entry in value.items()}
+            return {key: moved(entry, declared) for key, entry in value.items()}
         if isinstance(value, str) and value.startswith("hf://"):  # the driver has fetched it
-            value = next((file for file in node.files if file.endswith("/" + value.split("/", 4)[-1])), value)
+            value = next((file for file in declared if file.endswith("/" + value.split("/", 4)[-1])), value)
         return root + value if isinstance(value, str) and value in files else value
 
-    nodes = {}
+    plan, nodes = job.plan, {}
     for name, node in plan.nodes.items():
         place, _, attribute = node.target.rpartition(":")
-        target = node.target and f"{moved(place, node)}:{attribute}"
+        target = node.target and f"{moved(place)}:{attribute}"
         nodes[name] = structs.replace(
-            node, target=target, settings=moved(node.settings, node), files=moved(node.files, node)
+            node, target=target, settings=moved(node.settings, node.files), files=moved(node.files)
         )
     # A recording keeps the paths below the graph's folder relative to it.
-    return structs.replace(plan, name=root + plan.name, nodes=nodes)
+    plan = structs.replace(plan, name=root + plan.name, nodes=nodes)
+    return structs.replace(job, plan=plan, options=moved(job.options))
 
 
 def refuse_overwriting(jobs: Sequence[tuple[Job, Needs]], files: Collection[str]) -> None:

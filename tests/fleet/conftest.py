@@ -72,7 +72,7 @@ def gain(number):
 class Site:
     """A graph with a sub-graph, node files and a model in `project`; data and outputs in `shared`.
 
-    File number n holds n, and its result is n × 3 × the model's weight + offset.
+    File number n holds n, and its result is (3n + offset) × the model's weight.
     """
 
     def __init__(self, root):
