@@ -98,7 +98,9 @@ def _value(value: Any) -> str:
         if "values" not in value:
             return f"{label} on {value['device']}"
         items = [f"{item:.6g}" if isinstance(item, float) else _value(item) for item in value["values"]]
-        return f"{label} [{' '.join([*items, *['…'] * (len(items) < math.prod(value['shape']))])}]"
+        row = value["shape"][-1] if value["shape"] and value["shape"][-1] > 1 else len(items) + 1
+        text = "; ".join(" ".join(items[first : first + row]) for first in range(0, len(items), row))
+        return f"{label} [{text}{' …' * (len(items) < math.prod(value['shape']))}]"
     if list(value) == ["$more"]:
         return f"… {value['$more']} more"
     fields = [

@@ -25,7 +25,7 @@ def progress_bar(run: Run, seconds: float | None) -> Iterator[Callable[[], None]
     port, total = max(ports, key=lambda pair: pair[1] or 0, default=("", None))
     columns = (
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
+        progress.BarColumn(None),
         progress.TextColumn("{task.fields[count]}", markup=False),
         progress.TimeElapsedColumn(),
     )
@@ -34,12 +34,14 @@ def progress_bar(run: Run, seconds: float | None) -> Iterator[Callable[[], None]
 
         def update() -> None:
             if run.supervisor.started_at and port:
+                if not bar.tasks[0].fields["count"]:
+                    bar.reset(task)  # its clock is not to count the warming up
                 sent, elapsed = run.counters.ports[port][c.EMITTED], run.seconds()
                 drops = sum(c.dropped(cells).get("overflow", 0) for cells in run.counters.edges)
-                count = f"{sent}{f'/{total}' if total else ''}  {sent / max(elapsed, 1e-9):.1f}/s"
+                count = f"{sent}{f'/{total}' if total else ''}  {tables.rate(sent / max(elapsed, 0.2))}"
                 bar.update(
                     task,
-                    description="stopping (again to force)" if run.supervisor.stopping else port,
+                    description="stopping (Ctrl-C again forces)" if run.supervisor.stopping else port,
                     total=seconds or (total and total + 1),  # a full bar would stop its clock while the graph drains
                     completed=elapsed if seconds else sent,
                     count=f"{count}  {drops} dropped" if drops else count,

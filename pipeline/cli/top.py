@@ -78,14 +78,15 @@ def _node_rows(activity: dict[str, Any], wide: bool) -> Iterator[list[str | Text
         memory = "-" if process["memory_bytes"] is None else format_bytes(process["memory_bytes"])
         shared = "dim" if node["process"] in seen else ""
         seen.add(node["process"])
+        more: list[str | Text] = [Text(str(process["pid"]), shared), str(node["calls"])]
         yield [
             Text(name, "bold red" if name == activity["bottleneck"]["name"] else ""),
             Text(node["process"], shared),
-            *([Text(str(process["pid"]), shared), str(node["calls"])] if wide else []),
+            *(more if wide else []),
             "ended" if node["ended"] else tables.rate(node["rate"]),
             tables.seconds(node["median_s"]),
             tables.seconds(node["p99_s"]),
-            _percent(node["busy"]),
+            _percent(None if node["device"] else node["busy"]),
             Text(_percent(process["cpu"]), shared),
             Text(memory, shared),
             *([format_bytes(node["pool_bytes"])] if wide else []),
@@ -97,7 +98,7 @@ def _edge_rows(activity: dict[str, Any]) -> Iterator[list[str | Text]]:
     for edge in activity["edges"]:
         tap = edge["to"].startswith(TAPS)
         if not tap or edge["held"] or edge["dropped"] or edge["bytes_copied"]:
-            depth = Text(f"{edge['depth']}/{edge['queue']}", "yellow" if edge["held"] else "")
+            depth = Text(f"full {edge['depth']}", "yellow") if edge["depth"] >= edge["queue"] else str(edge["depth"])
             head, rate = "(recording)" if tap else edge["to"], tables.rate(edge["rate"])
             yield [edge["from"], head, rate, depth, *tables.losses(edge), tables.edge_note(edge)]
 

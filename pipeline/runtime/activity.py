@@ -60,7 +60,7 @@ def _busiest(nodes: dict[str, Any]) -> tuple[str, float] | None:
     """The busiest node of the busiest thread, and that thread's load. The nodes of a process take turns."""
     threads: dict[tuple[str, str], list[str]] = {}
     for name, node in nodes.items():
-        if not node["paced"] or node["kind"] != "source":  # whose time in a read is spent waiting for the sensor
+        if not node["device"]:  # whose time in a read is spent waiting for the sensor
             threads.setdefault((node["process"], name if node["kind"] == "source" else ""), []).append(name)
     loads = [(sum(nodes[name]["busy"] for name in names), names) for names in threads.values()]
     if not loads:
@@ -69,37 +69,49 @@ def _busiest(nodes: dict[str, Any]) -> tuple[str, float] | None:
     return max(names, key=lambda name: nodes[name]["busy"]), load
 
 
+def _suspects(nodes: dict[str, Any], edges: list[Any], pressed: list[Any]) -> dict[str, Any]:
+    """Pressure spreads upstream, so its cause lies behind a full queue, or shares a process with what does."""
+    behind = {_node_of(edge["to"]) for edge in pressed}
+    for edge in edges:  # producers come first
+        if _node_of(edge["from"]) in behind:
+            behind.add(_node_of(edge["to"]))
+    processes = {nodes[name]["process"] for name in behind & nodes.keys()}
+    return {name: node for name, node in nodes.items() if node["process"] in processes and node["kind"] != "source"}
+
+
+def _evidence(load: float, node: dict[str, Any], pressed: list[Any]) -> str:
+    if node["in_call_s"] > _STUCK:
+        return f"it {node['doing']}"
+    why = f"busy {node['busy']:.0%} of the time"
+    if node["busy"] < _SATURATED and load - node["busy"] > 0.1:
+        why += f", in a process that is {min(load, 1):.0%} busy"
+    if lost := sum(edge["overflow_rate"] for edge in pressed if not edge["to"].startswith((f"{OUTPUTS}/", TAPS))):
+        why += f"; {lost:.1f} messages/s are dropped"
+    return why
+
+
 def bottleneck(activity: dict[str, Any]) -> tuple[str | None, str]:
     """What to speed up first, or None if nothing would help, and the evidence."""
     nodes, edges = activity["nodes"], activity["edges"]
     if activity["state"] == "warming up":
         return None, "the graph has not started"
     pressed = [edge for edge in edges if edge["held"] or edge["overflow_rate"] > 0]
-    held_back = {_node_of(edge["from"]) for edge in edges if edge["held"] and not edge["overflow_rate"]}
-    busiest = _busiest(nodes)
-    if busiest is not None and busiest[1] >= _SATURATED:
-        (name, load), node = busiest, nodes[busiest[0]]
-        if node["in_call_s"] > _STUCK:
-            return name, f"it {node['doing']}"
-        why = f"busy {node['busy']:.0%} of the time"
-        if node["busy"] < _SATURATED:
-            why += f", taking turns in process '{node['process']}' ({min(load, 1):.0%} busy)"
-        lost = sum(edge["overflow_rate"] for edge in edges if _node_of(edge["to"]) == name)
-        return name, f"{why}; its input drops {lost:.1f}/s" if lost else why
-    # Pressure spreads upstream, so its cause is a consumer that is not held back itself.
-    for edge in reversed(pressed):
-        name = _node_of(edge["to"])
-        if name == OUTPUTS:
+    suspects = _suspects(nodes, edges, pressed)
+    name, load = _busiest(suspects or nodes) or (None, 0.0)
+    # A queue that is full or dropping is proof enough, even where waiting for a core leaves the figure lower.
+    if name is not None and load >= (_SATURATED / 2 if suspects else _SATURATED):
+        return name, _evidence(load, nodes[name], pressed)
+    for edge in pressed:
+        if _node_of(edge["to"]) == OUTPUTS:
             return edge["to"], "the application reads it more slowly than it is made"
-        if name == TAPS:
+        if _node_of(edge["to"]) == TAPS:
             return "the recording", f"it is behind on {edge['from']}"
-        if name not in held_back and not nodes[name]["awaiting"]:
-            effect = f"drops {edge['overflow_rate']:.1f}/s" if edge["overflow_rate"] else "is full"
-            return name, f"its queue from {edge['from']} {effect}, though it is only {nodes[name]['busy']:.0%} busy"
-    for name, node in nodes.items():
-        if node["awaiting"] and (not node["rate"] or any(_node_of(edge["to"]) == name for edge in pressed)):
-            return name, f"it {node['doing']}"
+    for waiting, node in nodes.items():
+        if node["awaiting"] and (not node["rate"] or any(_node_of(edge["to"]) == waiting for edge in pressed)):
+            return waiting, f"it {node['doing']}"
+    if name is not None and suspects:
+        return name, f"the busiest behind a full queue, though only {_evidence(load, nodes[name], pressed)}"
     if not any(node["rate"] for node in nodes.values()):
         return None, "no messages are coming in"
-    spare = f" (the busiest is {busiest[0]}, at {nodes[busiest[0]]['busy']:.0%})" if busiest else ""
+    spare = f" (the busiest is {name}, at {nodes[name]['busy']:.0%})" if name else ""
     return None, f"every node keeps up{spare}"

@@ -32,7 +32,7 @@ def take_reading(run: "Run", latency: "Latency | None") -> dict[str, Any]:
         started = cells[c.STARTED]
         node |= {
             "kind": planned.kind,
-            "paced": planned.live or planned.speed is not None,
+            "device": planned.kind == "source" and planned.live and planned.speed is None,
             "histogram": cells[c.HISTOGRAM : c.HISTOGRAM + c.BUCKETS].tolist(),
             "in_call_s": (clock() - started) / 1e9 if started else 0.0,
             "awaiting": bool(cells[c.AWAITING]),

@@ -144,15 +144,18 @@ class Service:
     def _serve(self) -> None:
         closing = False
         while not closing:
-            ready = self._selector.select()
-            closing = self._closing
-            steps: list[Callable[[], object]] = [*(key.data for key, _ in ready), self._digest, self._write]
-            for step in steps:
-                try:
-                    step()
-                except Exception as error:  # such as no descriptors left: the graph matters more than its watchers
-                    _log.debug("while serving a watcher: %r", error)
-                    time.sleep(0.1)
+            self._attempt(*(key.data for key, _ in self._selector.select()))
+            closing = self._closing  # after the wake-up is taken, and before the last reports are
+            self._attempt(self._digest, self._write)
+
+    @staticmethod
+    def _attempt(*steps: Callable[[], object]) -> None:
+        for step in steps:
+            try:
+                step()
+            except Exception as error:  # such as no descriptors left: the graph matters more than its watchers
+                _log.debug("while serving a watcher: %r", error)
+                time.sleep(0.1)
 
     def _accept(self) -> None:
         self._keys += 1

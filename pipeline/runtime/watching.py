@@ -119,8 +119,9 @@ class Watcher:
             task.on_call = _note_calls(self._calls[task.name]) if task.name in self._calls else None
         for port, outlet in outlets.items():
             listening = [echo for echo in self._echoes.values() if echo.outlet is outlet]
-            outlet.watch = _each(listening) if listening else None
-            # Shadowing the method costs an unwatched port nothing, and `watch` comes before a paced source's sleep.
+            outlet.watch = _each(listening) if listening or port in self._sends else None
+            # With a `watch`, even an empty one, every message goes through `send`. That is the one to time, as it
+            # follows a paced source's sleep, and shadowing it costs an unwatched port nothing.
             if port in self._sends:
                 outlet.send = _note_sends(outlet, self._sends[port])  # type: ignore[method-assign]
             elif not isinstance(outlet.send, MethodType):
