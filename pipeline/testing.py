@@ -63,7 +63,7 @@ def assert_replays(
 
 def run_node(
     node: Any,
-    inputs: Mapping[str, Iterable[Any]] | Iterable[Any] = (),
+    inputs: Mapping[str, Iterable[Any]] | Iterable[Any] | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     edges: Mapping[str, Mapping[str, Any]] | None = None,
@@ -82,7 +82,7 @@ def run_node(
     from sensorline.graph.check import load
 
     named = isinstance(inputs, Mapping)
-    streams = dict(inputs) if isinstance(inputs, Mapping) else {} if inputs == () else {"value": inputs}
+    streams = dict(inputs) if isinstance(inputs, Mapping) else {} if inputs is None else {"value": inputs}
     if strays := (edges or {}).keys() - (streams if named else ()):
         raise InputError(f"edges names '{min(strays)}', but inputs has no messages under that name")
     wires = {port: {**(edges or {}).get(port, {}), "from": f"inputs/{port}"} for port in streams}

@@ -47,7 +47,15 @@ class Feed:
             if edge.target != OUTPUTS and edge.target not in lineup.sinks
         ]
         plan = replace(plan, nodes=nodes, edges=tuple(edges), inputs={}, outputs={}, processes={})
-        return scripted(plan, [] if lossless else lineup.events)
+        plan = scripted(plan, [] if lossless else lineup.events)
+        return replace(plan, nodes={name: self._placed(node) for name, node in plan.nodes.items()})
+
+    def _placed(self, node: NodePlan) -> NodePlan:
+        """However many replicas were recorded, they get only the processes that the graph asks for."""
+        name, _, copy = node.name.partition("#")
+        if not copy or node.process == APPLICATION:
+            return node
+        return replace(node, process=f"{name}#{int(copy) % self._lineup.replicas[name]}")
 
     def _source(self, node: NodePlan) -> NodePlan:
         keeper = Keeper(self._generator({port: f"{node.name}/{port}" for port in node.outputs}))
@@ -98,6 +106,7 @@ class Feed:
         history, recorded = self._history, self._lineup.streams[port]
         if recorded in history.ends and recorded not in history.breaks:
             self.reached[port] = END
-            if BEGINNING < history.ends[recorded] < END - 2:
-                yield Progress(history.ends[recorded])
+        final = history.breaks.get(recorded, history.ends.get(recorded, BEGINNING))
+        if BEGINNING < final < END - 2:
+            yield Progress(final)
         yield Progress.END

@@ -1,5 +1,6 @@
 """What a recording says of its run, checked against the schema, and how far each part of it can be relied on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from sensorline.graph.plan import OUTPUTS, Plan
 from sensorline.recording import schema
 from sensorline.recording.schema import Drop, End, Gap, Header, Mark, Restart, Summary, Timeout
 
+_DEEPEST, _LARGEST = 100, 2**31
 _HELD_BACK = 10**9  # how long before its trigger a generator is taken to stamp a message, at most
 
 
@@ -23,13 +25,29 @@ def printable(text: str) -> str:
 
 def _checked(reader: RecordingReader, entries: Any, kind: Any, what: str) -> Any:
     try:
+        if kind is not Summary:  # parts of the others go into the plan, which is sent to the workers
+            msgspec.msgpack.encode(entries)
         return msgspec.convert(entries, kind)
     except (msgspec.ValidationError, UnicodeError, RecursionError, OverflowError) as error:
         raise InputError(f"{reader.path} has a damaged {what}: {printable(str(error))[:200]}") from None
 
 
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [part for part in level if isinstance(part, list | dict)]:
+        level, depth = (
+            [item for part in level for item in (part.values() if isinstance(part, dict) else part)],
+            depth + 1,
+        )
+    return depth
+
+
 def header_of(reader: RecordingReader) -> Header:
     header: Header = _checked(reader, reader.header, Header, "header")
+    ports = [port for node in header.nodes.values() for port in node.outputs.values()]
+    sizes = (math.prod(n for n in port.shape or () if isinstance(n, int)) for port in ports)
+    if _depth(reader.header) > _DEEPEST or any(size > _LARGEST for size in sizes):  # nodes warm up on these shapes
+        raise InputError(f"{reader.path} has a damaged header: it is nested too deeply, or a port's shape is too large")
     return header
 
 

@@ -117,7 +117,7 @@ class Judgement:
             self.warnings.append(f"the replay stopped past a gap, where its inputs are not the recorded ones: {error}")
             return
         was, detail = self._history.summary.failure, str(error)
-        if was is not None and (self._lineup.failed_node, was.stamp) == (name, stamp):
+        if was is not None and ((self._lineup.failed_node, was.stamp) == (name, stamp) or was.cause == detail):
             detail = f"as in the recorded run, {detail}"
         self.differences.append(Difference(kind="failure", node=name or None, stamp=stamp, detail=printable(detail)))
 

@@ -33,6 +33,7 @@ class Lineup(msgspec.Struct, frozen=True, kw_only=True):
         plan: The graph as checked. Sources and sinks stand in it without their code.
         streams: The recorded port that feeds each port of a source or input.
         events: The recorded drops, timeouts and restarts, under today's names.
+        replicas: What the graph asks for. Where the events name replicas, the plan has as many as were recorded.
         failed_node: Today's name for the node that ended the recorded run.
         changes: What differs from the recorded graph.
     """
@@ -42,6 +43,7 @@ class Lineup(msgspec.Struct, frozen=True, kw_only=True):
     sinks: frozenset[str]
     pairs: list[Pair]
     events: list[dict[str, Any]]
+    replicas: dict[str, int]
     failed_node: str | None
     changes: list[str]
     warnings: list[str]
@@ -50,6 +52,7 @@ class Lineup(msgspec.Struct, frozen=True, kw_only=True):
 def line_up(graph: Any, params: Mapping[str, Any], placement: Placement, history: History) -> Lineup:
     """Checks the graph with no source's or sink's code, file or device."""
     found, failure = _Matcher(graph, params, placement, history), history.summary.failure
+    replicas = {name: node.replicas for name, node in found.plan.nodes.items()}
     events, pairs = found.events(), found.pairs()
     return Lineup(
         plan=found.plan,
@@ -57,6 +60,7 @@ def line_up(graph: Any, params: Mapping[str, Any], placement: Placement, history
         sinks=frozenset(found.sinks),
         pairs=pairs,
         events=events,
+        replicas=replicas,
         failed_node=found.renamed.get((failure.node or "").partition("#")[0]) if failure else None,
         changes=found.changes,
         warnings=found.warnings,
@@ -207,7 +211,12 @@ class _Matcher:
         node, _, port = recorded.partition("/")
         if node == INPUTS:
             return next((name for name, was in self.streams.items() if was == recorded), "")
-        return f"{self.renamed[node]}/{port}" if node in self.renamed else ""
+        if node not in self.renamed:
+            return ""
+        outputs = self.plan.nodes[self.renamed[node]].outputs
+        if len(outputs) == len(self._header.nodes[node].outputs) == 1:  # another model names its output otherwise
+            (port,) = outputs
+        return f"{self.renamed[node]}/{port}"
 
     def _heirs(self, was: schema.Edge) -> list[EdgePlan]:
         """Today's edges that play the part of a recorded one."""
@@ -247,7 +256,7 @@ class _Matcher:
         ]
         recorded = {name: old.nodes[was].replicas for was, name in self.renamed.items()}
         nodes = {
-            name: replace(node, replicas=recorded.get(name, 1)) if name in touched else node
+            name: replace(node, replicas=recorded.get(name, 1)) if name in touched and node.kind == "function" else node
             for name, node in self.plan.nodes.items()
         }
         self.plan = replace(self.plan, nodes=nodes)
