@@ -25,7 +25,7 @@ def progress_bar(run: Run, seconds: float | None) -> Iterator[Callable[[], None]
     port, total = max(ports, key=lambda pair: pair[1] or 0, default=("", None))
     columns = (
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(None),
+        progress.BarColumn(),
         progress.TextColumn("{task.fields[count]}", markup=False),
         progress.TimeElapsedColumn(),
     )

@@ -41,7 +41,13 @@ def test_the_slow_node_behind_a_file_is_named_and_timed(chain, measure, placemen
         ("file", "numbers", {}), ("quick", "same", {}), ("model", "slow", {"seconds": 0.03}), ("save", "sink", {})
     )
     with sl.Pipeline(graph, placement=placement) as pipeline:
-        seen = measure(lambda seen: seen["latency"]["save"]["median_s"] and seen["nodes"]["model"]["busy"] > 0.6)
+        seen = measure(
+            lambda seen: (
+                seen["latency"]["save"]["median_s"]
+                and seen["nodes"]["model"]["rate"]
+                and seen["nodes"]["model"]["busy"] > 0.8
+            )
+        )
         pids = {name: node["pid"] for name, node in pipeline.stats["nodes"].items()}
     model, latency = seen["nodes"]["model"], seen["latency"]["save"]
     assert seen["bottleneck"]["name"] == "model"
@@ -61,6 +67,15 @@ def test_latency_counts_from_the_capture_where_stamps_are_wall_time(chain, measu
         seen = measure(lambda seen: seen["latency"]["outputs/result"]["median_s"] and not seen["bottleneck"]["name"])
     assert 2.6 < seen["latency"]["outputs/result"]["median_s"] < 6
     assert "keeps up" in seen["bottleneck"]["why"]
+
+
+def test_latency_is_followed_through_replicas_and_new_stamps(chain, measure):
+    model = "model", "slow", {"seconds": 0.02}, {"replicas": 2}
+    graph = chain(("file", "numbers", {}), model, ("halves", "halves", {}), ("save", "sink", {}))
+    with sl.Pipeline(graph, placement="single"):
+        seen = measure(lambda seen: seen["latency"]["save"]["median_s"] and seen["bottleneck"]["name"])
+    assert seen["latency"]["save"]["from"] == "file/out" and seen["latency"]["save"]["median_s"] > 0.0175
+    assert seen["bottleneck"]["name"] in ("model#0", "model#1")
 
 
 def test_drops_before_a_slow_node_are_shown(chain, measure):
