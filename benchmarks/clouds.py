@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
+from targets import Row
 from timing import alternate, data_folder
 
 import sensorline as sl
 from sensorline.nodes.cloud import depth_to_cloud, voxel_downsample
 
 Rivals = dict[str, Callable[[], Any]]
+TARGET = "3 × Open3D's faster API"
 
 
 def voxels(o3d: Any, xyz: sl.Array, size: float) -> Rivals:
@@ -42,7 +44,7 @@ def depths(o3d: Any, depth: sl.Array, units: float, intrinsics: tuple[float, flo
     }
 
 
-def report(work: str, rivals: Rivals) -> None:
+def report(work: str, rivals: Rivals) -> float:
     timings = alternate(rivals, rounds=12)
     ours, *peers = timings.values()
     print(work)
@@ -53,23 +55,36 @@ def report(work: str, rivals: Rivals) -> None:
         )
     wall, cpu = min(p.median for p in peers) / ours.median, min(p.cpu for p in peers) / ours.cpu
     print(f"  {wall:.1f} × Open3D's best by the median, {cpu:.1f} × by CPU time")
+    return wall
 
 
-def main() -> None:
+def judge(node: str, ratios: dict[str, float]) -> Row:
+    figure = ", ".join(f"{ratio:.1f} × ({case})" for case, ratio in ratios.items())
+    least = min(ratios.values())
+    return Row(f"`{node}`, median", f"**{least:.1f} ×** at least: {figure}", TARGET, least >= 3)
+
+
+def main() -> list[Row]:
     try:
         import open3d as o3d
     except ImportError as error:
-        raise SystemExit(f"This compares with Open3D ({error}). Run: pip install open3d-cpu") from None
+        reason = f"Open3D is left out ({error}): pip install open3d-cpu"
+        print(reason)
+        return [Row("`voxel_downsample`, `depth_to_cloud`", reason, TARGET, None)]
     data = data_folder()
     sweep = np.asarray(o3d.io.read_point_cloud(str(data / "lidar/cloudini/lidar.pcd")).points, np.float32)
+    grids, cameras = {}, {}
     for size in (0.1, 0.2, 0.5):
-        report(f"voxel_downsample, {len(sweep):,} LiDAR points, {size} m", voxels(o3d, sweep, size))
+        grids[f"{size} m"] = report(
+            f"voxel_downsample, {len(sweep):,} LiDAR points, {size} m", voxels(o3d, sweep, size)
+        )
     for name, pattern, units, intrinsics in (
         ("Kinect", "rgbd/pcl_kinect/*_depth.tiff", 1000.0, (525.0, 525.0, 320.0, 240.0)),
         ("TUM", "rgbd/tum_fr1/depth/*.png", 5000.0, (517.3, 516.5, 318.6, 255.3)),
     ):
         depth = np.array(PIL.Image.open(min(data.glob(pattern))), np.uint16)
-        report(f"depth_to_cloud, 640×480 from {name}", depths(o3d, depth, units, intrinsics))
+        cameras[name] = report(f"depth_to_cloud, 640×480 from {name}", depths(o3d, depth, units, intrinsics))
+    return [judge("voxel_downsample", grids), judge("depth_to_cloud", cameras)]
 
 
 if __name__ == "__main__":

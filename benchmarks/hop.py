@@ -7,7 +7,6 @@ includes the writing.
 """
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,9 +66,9 @@ def show(label: str, hops: dict[str, Hop]) -> None:
 def judge(results: dict[str, dict[str, Hop]], missing: dict[str, str]) -> list[Row]:
     rows = []
     for label, hops in results.items():
-        work, target = f"One hop, {label}: median (p99)", "0.8 × dora-rs's median"
-        figures = [f"{name} {hop.median:,.0f} ({hop.p99:,.0f}) µs" for name, hop in hops.items()]
-        figure = ", ".join(figures + [f"{name} left out ({reason})" for name, reason in missing.items()])
+        work, target = f"One hop, {label}: median (p99) in µs", "0.8 × dora-rs's median"
+        figures = [f"{name} {hop.median:,.0f} ({hop.p99:,.0f})" for name, hop in hops.items()]
+        figure = ", ".join(figures + rivals.excuses(missing))
         if OURS in hops and DORA in hops:
             ratio = hops[OURS].median / hops[DORA].median
             rows.append(Row(work, f"**{ratio:.2f} ×**: {figure}", target, bool(ratio <= 0.8)))
@@ -78,23 +77,24 @@ def judge(results: dict[str, dict[str, Hop]], missing: dict[str, str]) -> list[R
     return rows
 
 
-def main(arguments: Sequence[str] = ()) -> list[Row]:
+def main() -> list[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rivals", nargs="+", default=[""], metavar="PREFIX", help=f"of: {', '.join(RIVALS)}")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
-    options = parser.parse_args(arguments)
-    chosen = {name: launcher for name, launcher in RIVALS.items() if name.startswith(tuple(options.rivals))}
-    results = {}
-    with rivals.started(chosen, 4, max(SIZES[label] for label in options.sizes)) as (links, missing):
+    options = parser.parse_args()
+    results, largest = {}, max(SIZES[label] for label in options.sizes)
+    with rivals.started(rivals.chosen(RIVALS, options.rivals), 4, largest) as (links, missing):
         for label in options.sizes:
             results[label] = measure(links, SIZES[label], options.rounds)
             show(label, results[label])
+    if options.chart:
+        import chart
+
+        chart.draw(options.chart, {label: (SIZES[label], hops) for label, hops in results.items()}, missing)
     return judge(results, missing)
 
 
 if __name__ == "__main__":
-    import sys
-
-    main(sys.argv[1:])
+    main()

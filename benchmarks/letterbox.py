@@ -10,6 +10,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from targets import Row
 from timing import alternate, data_folder
 
 import sensorline as sl
@@ -75,7 +76,18 @@ def compare(title: str, mine: Work, rival: Work, level: float) -> float:
     return b / a
 
 
-def main() -> None:
+def judge(encoding: str, ratios: list[float]) -> Row:
+    mean, each = statistics.geometric_mean(ratios), ", ".join(f"{ratio:.1f} ×" for ratio in ratios)
+    least, rival = (3.0, "`cvtColor`, then ") if encoding == "yuv420p" else (2.5, "")
+    return Row(
+        f"Letterbox to 640×640 from {encoding}, CPU time",
+        f"**{mean:.1f} ×** (geometric mean of {each} at 720p, 1080p and 1600×1200)",
+        f"{least:g} × {rival}`blobFromImageWithParams`, and ahead at each size",
+        mean >= least and min(ratios) > 1,
+    )
+
+
+def main() -> list[Row]:
     cv2.setNumThreads(1)
     frame = cv2.imread(str(data_folder() / "rgbd/tum_fr1/color/1305031790.645155.png"))
     frames = {size: cv2.resize(frame, size, interpolation=cv2.INTER_CUBIC) for size in SIZES}
@@ -84,6 +96,7 @@ def main() -> None:
     print(f"{'CPU ms a call':<44}{'ours':>8}{'OpenCV':>8}{'ratio':>9}{'levels apart':>14}")
     bgr = frames[full_hd]
     compare("1920×1080 bgr8, OpenCV and NumPy calls", ours(bgr, "bgr8", LETTERBOX), lambda: usual_calls(bgr), level)
+    rows = []
     for encoding, images in (("bgr8", frames), ("yuv420p", planes)):
         ratios = [
             compare(
@@ -95,8 +108,10 @@ def main() -> None:
             for (width, height), pixels in images.items()
         ]
         print(f"{'  geometric mean':<60}{statistics.geometric_mean(ratios):8.1f}×")
+        rows.append(judge(encoding, ratios))
     area = ours(planes[full_hd], "yuv420p", {"size": (352, 352), "channels": "bgr", "interpolation": "area"})
     compare("1920×1080 yuv420p, area to 352×352", area, from_yuv(planes[full_hd], area_blob), 1 / 255)
+    return rows
 
 
 if __name__ == "__main__":

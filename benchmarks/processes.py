@@ -1,22 +1,29 @@
 """Starts a rival's processes, counts their CPU time and ends them. Linux only."""
 
 import fcntl
+import json
 import os
+import select
+import signal
 import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 SENSORLINE = str(Path(sys.executable).with_name("sensorline"))
 DORA = str(Path(sys.executable).with_name("dora"))
+PARTS = Path(__file__).resolve().with_name("parts")
+PATIENCE = 60.0
 
 
 class Unavailable(Exception):
@@ -39,25 +46,33 @@ def isolation() -> tuple[str, ...]:
     return prefix
 
 
-def dora_run(dataflow: Path) -> list[str]:
+def sensorline_run(folder: Path, nodes: dict[str, Any], *options: str, **keys: Any) -> list[str]:
+    (folder / "graph.yaml").write_text(json.dumps({"version": 1, "nodes": nodes, **keys}))
+    return [SENSORLINE, "run", "graph.yaml", *options]
+
+
+def dora_run(folder: Path, nodes: list[dict[str, Any]], **env: int) -> list[str]:
+    """Each node's `args` are given to this Python."""
     require("dora", "dora-rs")
     require("dora_cli", "dora-rs-cli")
-    return [*isolation(), DORA, "run", str(dataflow)]
+    env = {"DORA_NODE_SHM_POOL_SIZE": 256 << 20, **env}  # the default 8 MB stalls on 1080p
+    (folder / "flow.yaml").write_text(json.dumps({"nodes": [{**n, "path": sys.executable, "env": env} for n in nodes]}))
+    return [*isolation(), DORA, "run", "flow.yaml"]
 
 
 class Tree:
-    """A command and all its descendants, with their output in a file."""
+    """A command and all its descendants, run in `folder`. They answer in lines of JSON on the pipe `results` there."""
 
-    def __init__(self, command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> None:
-        self._log = folder / "log"
+    def __init__(self, name: str, command: Sequence[str], folder: Path) -> None:
+        self.name, self._log, self._unread = name, folder / "log", b""
+        os.mkfifo(folder / "results")
+        self._results = os.open(folder / "results", os.O_RDWR)
         with self._log.open("wb") as log:
-            self.root = psutil.Popen(
-                command, cwd=folder, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            self._root = psutil.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def members(self) -> list[psutil.Process]:
         with suppress(psutil.NoSuchProcess):
-            return [self.root, *self.root.children(recursive=True)]
+            return [self._root, *self._root.children(recursive=True)]
         return []
 
     def cpu(self) -> float:
@@ -68,29 +83,42 @@ class Tree:
                 total += time.clock_gettime(~member.pid << 3 | 2)
         return total
 
-    def failure(self, what: str) -> RuntimeError:
-        return RuntimeError(f"{what}. Its output ends:\n{self._log.read_text(errors='replace')[-2000:]}")
+    def result(self) -> Any:
+        """Sleeps until the next answer."""
+        deadline = time.monotonic() + PATIENCE
+        while b"\n" not in self._unread:
+            ended = self._root.poll() is not None
+            if select.select([self._results], [], [], 1.0)[0]:
+                self._unread += os.read(self._results, 1 << 16)
+            elif ended or time.monotonic() > deadline:
+                raise self.failure("it gave no result")
+        line, self._unread = self._unread.split(b"\n", 1)
+        return json.loads(line)
 
-    def end(self, patience: float = 5.0) -> None:
+    def failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"{self.name}: {what}. Its output ends:\n{self._log.read_text(errors='replace')[-2000:]}")
+
+    def interrupt(self) -> None:
+        self._root.send_signal(signal.SIGINT)
+
+    def close(self) -> None:
         """Waits for them to leave, then insists."""
         members = self.members()
         for insist in (psutil.Process.terminate, psutil.Process.kill):
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                self.root.wait(patience)
+                self._root.wait(5.0)
             for member in members:
                 with suppress(psutil.NoSuchProcess):
                     insist(member)
-            patience = 5.0
-        self.root.wait()
+        self._root.wait()
+        os.close(self._results)
 
 
 @contextmanager
-def running(command: Sequence[str], folder: Path, patience: float = 5.0) -> Iterator[Tree]:
-    tree = Tree(command, folder)
-    try:
+def running(name: str, launcher: Callable[[Path], Sequence[str]]) -> Iterator[Tree]:
+    """Runs the command that `launcher` gives for a new folder."""
+    with tempfile.TemporaryDirectory() as folder, closing(Tree(name, launcher(Path(folder)), Path(folder))) as tree:
         yield tree
-    finally:
-        tree.end(patience)
 
 
 def _exec_with_loopback(command: list[str]) -> None:

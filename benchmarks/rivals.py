@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import sys
 import tempfile
 import time
@@ -11,10 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from processes import SENSORLINE, Tree, Unavailable, dora_run, isolation, require
+from processes import Tree, Unavailable, dora_run, isolation, require, sensorline_run
 
 LINKS = Path(__file__).resolve().with_name("links")
-PATIENCE = 90.0
 
 Launcher = Callable[[Path, int, int], list[str]]  # a folder, the queue's length and the largest size give a command
 
@@ -27,22 +25,18 @@ def sensorline(folder: Path, queue: int, largest: int, busy_wait: str | None = N
             "inputs": {"payload": {"from": "produce", "queue": queue, "copy": "forbid"}},
         },
     }
-    options = {"processes": {"main": {"busy_wait": busy_wait}}} if busy_wait else {}
-    (folder / "graph.yaml").write_text(json.dumps({"version": 1, "nodes": nodes, **options}))
-    return [SENSORLINE, "run", "graph.yaml", "-q"]
+    return sensorline_run(folder, nodes, processes={"main": {"busy_wait": busy_wait}} if busy_wait else {})
 
 
 def dora(
     folder: Path, queue: int, largest: int, send: str = "produce", policy: str = "drop_oldest", **env: int
 ) -> list[str]:
-    env = {"DORA_NODE_SHM_POOL_SIZE": 256 << 20, **env}  # the default 8 MB stalls on 1080p
     edge = {"source": "produce/out", "queue_size": queue, "queue_policy": policy}
     nodes = [
         {"id": "produce", "args": f"{LINKS}/with_dora.py {send}", "outputs": ["out"]},
         {"id": "consume", "args": f"{LINKS}/with_dora.py consume", "inputs": {"in": edge}},
     ]
-    (folder / "flow.yaml").write_text(json.dumps({"nodes": [{**n, "path": sys.executable, "env": env} for n in nodes]}))
-    return dora_run(folder / "flow.yaml")
+    return dora_run(folder, nodes, **env)
 
 
 def ezmsg(folder: Path, queue: int, largest: int) -> list[str]:
@@ -70,34 +64,27 @@ class Round:
 
 
 class Link:
-    """Owns the pipes of links/ends.py, and the processes at their other end."""
+    """The near side of links/ends.py."""
 
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
-        self.name = name
         (folder / "count").write_bytes(bytes(8))
-        for pipe in ("orders", "results"):
-            os.mkfifo(folder / pipe)
-        self._orders, self._results = (os.open(folder / pipe, os.O_RDWR) for pipe in ("orders", "results"))
-        self._tree = Tree(command, folder)
+        os.mkfifo(folder / "orders")
+        self._orders = os.open(folder / "orders", os.O_RDWR)
+        self._tree = Tree(name, command, folder)
 
     def carry(self, size: int, count: int, period: int = 0, window: int = 0) -> Round:
         """Sends `count` messages, `period` ns apart, with at most `window` under way. Zero lifts either limit."""
-        cpu, start, reply = self._tree.cpu(), time.monotonic(), b""
+        cpu, start = self._tree.cpu(), time.monotonic()
         os.write(self._orders, json.dumps([size, count, period, window]).encode() + b"\n")
-        while not reply.endswith(b"\n"):
-            if select.select([self._results], [], [], 1.0)[0]:
-                reply += os.read(self._results, 1 << 16)
-            elif self._tree.root.poll() is not None or time.monotonic() > start + PATIENCE:
-                raise self._tree.failure(f"{self.name} did not deliver {count} messages of {size} bytes")
-        wall, result = time.monotonic() - start, json.loads(reply.splitlines()[0])
+        result = self._tree.result()
+        wall = time.monotonic() - start
         if result.get("size") != size:
-            raise self._tree.failure(f"{self.name}: {result.get('error', 'a message had the wrong size')}")
+            raise self._tree.failure(result.get("error", "a message had the wrong size"))
         return Round([delay / 1e9 for delay in result["delays"]], result["span"] / 1e9, self._tree.cpu() - cpu, wall)
 
     def close(self) -> None:
         os.close(self._orders)
-        self._tree.end()
-        os.close(self._results)
+        self._tree.close()
 
 
 @contextmanager
@@ -119,3 +106,15 @@ def started(
         for link in links.values():
             link.carry(64, 1)
         yield links, missing
+
+
+def chosen(launchers: Mapping[str, Launcher], prefixes: list[str]) -> dict[str, Launcher]:
+    for prefix in prefixes:
+        if not any(name.startswith(prefix) for name in launchers):
+            raise SystemExit(f"No rival's name starts with {prefix!r}. They are: {'; '.join(launchers)}")
+    return {name: launcher for name, launcher in launchers.items() if name.startswith(tuple(prefixes))}
+
+
+def excuses(missing: Mapping[str, str]) -> list[str]:
+    """One phrase for each peer that was left out, however many of its variants there are."""
+    return list({f"{name.split()[0]} left out ({reason})": None for name, reason in missing.items()})

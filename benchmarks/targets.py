@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Row:
-    """`holds` is None where the target could not be judged, and then `figure` says why."""
+    """`holds` is None where there is no target, or where it could not be judged, and then `figure` says why."""
 
     work: str
     figure: str
-    target: str
-    holds: bool | None
+    target: str = ""
+    holds: bool | None = None
+
+    @property
+    def verdict(self) -> str:
+        return {True: "yes", False: "**no**", None: "not measured"}[self.holds] if self.target else ""
 
 
 def table(rows: list[Row]) -> str:
-    verdicts = {True: "yes", False: "**no**", None: "not measured"}
-    lines = [f"| {row.work} | {row.figure} | {row.target} | {verdicts[row.holds]} |" for row in rows]
+    lines = [f"| {row.work} | {row.figure} | {row.target} | {row.verdict} |" for row in rows]
     return "\n".join(["| Work | Measured | Target | Holds |", "|---|---|---|---|", *lines])

@@ -1,0 +1,72 @@
+"""64-byte messages per second between two processes, with a queue of 1024 and none lost.
+
+The consumer checks every message's index, and a gap fails the benchmark. dora-rs is tried with both ways to send and
+both queue policies, and its best counts. Under `drop_oldest` its producer is held to 1024 messages under way through a
+shared counter, which is flow control that it does not pay for.
+"""
+
+import argparse
+import statistics
+from functools import partial
+
+import rivals
+from targets import Row
+
+QUEUE, SIZE, SECONDS = 1024, 64, 0.4
+OURS, DORA = "sensorline", "dora-rs"
+RIVALS: dict[str, rivals.Launcher] = {
+    OURS: rivals.sensorline,
+    **{
+        f"{DORA} {label}, {policy}": partial(rivals.dora, send=send, policy=policy)
+        for label, send in (("in place", "produce"), ("bytes", "produce_bytes"))
+        for policy in ("drop_oldest", "backpressure")
+    },
+    "iceoryx2": rivals.iceoryx2,
+    "ezmsg": rivals.ezmsg,
+    "pyzmq": rivals.pyzmq,
+}
+
+
+def measure(links: dict[str, rivals.Link], rounds: int) -> dict[str, tuple[float, float]]:
+    """Each link's median rate, and its CPU seconds per message."""
+    floods = {
+        name: partial(link.carry, SIZE, window=QUEUE if name.endswith("drop_oldest") else 0)
+        for name, link in links.items()
+    }
+    counts = {name: max(int(SECONDS * 4 * QUEUE / flood(4 * QUEUE).span), 4 * QUEUE) for name, flood in floods.items()}
+    taken: dict[str, list[rivals.Round]] = {name: [] for name in links}
+    for _ in range(rounds):
+        for name, flood in floods.items():
+            taken[name].append(flood(counts[name]))
+    return {
+        name: (
+            counts[name] / statistics.median(one.span for one in each),
+            statistics.mean(one.cpu for one in each) / counts[name],
+        )
+        for name, each in taken.items()
+    }
+
+
+def main() -> list[Row]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rivals", nargs="+", default=[""], metavar="PREFIX", help=f"of: {'; '.join(RIVALS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with rivals.started(rivals.chosen(RIVALS, options.rivals), QUEUE, SIZE) as (links, missing):
+        results = measure(links, options.rounds)
+    rates = {name: rate for name, (rate, _) in results.items()}
+    doras = [rates.pop(name) for name in results if name.startswith(DORA)]
+    print(f"{'64-byte messages':36}{'a second':>10}{'CPU µs each':>13}{'× dora-rs':>11}")
+    for name, (rate, cpu) in results.items():
+        print(f"  {name:34}{rate:10,.0f}{cpu * 1e6:13.1f}" + (f"{rate / max(doras):11.1f}" if doras else ""))
+    figures = [f"{name} {rate:,.0f}" for name, rate in (rates | ({DORA: max(doras)} if doras else {})).items()]
+    figure = ", ".join(figures + rivals.excuses(missing))
+    work, target = "64-byte messages per second between processes, lossless", "5 × dora-rs"
+    if not doras or OURS not in rates:
+        return [Row(work, figure, target, None)]
+    ratio = rates[OURS] / max(doras)
+    return [Row(work, f"**{ratio:.1f} ×**: {figure}", target, ratio >= 5)]
+
+
+if __name__ == "__main__":
+    main()
