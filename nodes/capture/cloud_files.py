@@ -26,7 +26,8 @@ def _reading(file: Path) -> Iterator[None]:
         raise sl.InputError(f"{file}: {error}") from None
 
 
-def _parse(file: Path, bin_fields: list[str] | None) -> Loader:
+def _parse(file: Path, bin_fields: list[str] | None) -> tuple[Loader, tuple[int, int] | None]:
+    """What decodes the points, and their grid if they are organised."""
     name = file.name.lower()
     if not name.endswith(_SUFFIXES):
         raise sl.InputError(f"{file} is of no known kind. Give a {', '.join(_SUFFIXES)} file")
@@ -36,7 +37,7 @@ def _parse(file: Path, bin_fields: list[str] | None) -> Loader:
         if not headless:
             if (encoding := text_encoding(raw[:64])).startswith(("utf-16", "utf-32")):
                 raw = raw.decode(encoding, "replace").encode()
-            return pcd.parse(raw) if name.endswith(".pcd") else ply.parse(raw)
+            return (pcd.parse(raw), pcd.grid(raw)) if name.endswith(".pcd") else (ply.parse(raw), None)
         names = bin_fields or ([*_KITTI, "ring"] if name.endswith(".pcd.bin") else _KITTI)
         points, rest = divmod(len(raw), 4 * len(names))
         if rest:
@@ -44,7 +45,7 @@ def _parse(file: Path, bin_fields: list[str] | None) -> Loader:
                 f"its {len(raw):,} bytes are not whole points of float32 {', '.join(names)}. "
                 "It is cut short, or has other fields: list those in 'bin_fields'"
             )
-        return binary_records(raw, 0, [Field(name, np.dtype("<f4")) for name in names], points)
+        return binary_records(raw, 0, [Field(name, np.dtype("<f4")) for name in names], points), None
 
 
 def _gather_colour(columns: Columns) -> None:
@@ -131,13 +132,13 @@ def clouds(
         frame: The sensor's coordinate frame, for `meta["frame"]`.
 
     Returns:
-        A PointCloud per file.
+        A PointCloud per file. An organised PCD that keeps every point has `meta["grid"]`, (width, height).
     """
     ctx, meta = ctx or sl.Context(), frame_meta(frame)
     if origin is not None and (np.shape(origin) != (3,) or not np.isfinite(origin).all()):
         raise sl.SettingError("origin", f"{origin!r} is not a point", "Give [x, y, z] in metres")
     for stamp, file in stamped_files(path, _SUFFIXES, fps, time_unit, _USUAL_FPS).items:
-        load = _parse(file, bin_fields)
+        load, grid = _parse(file, bin_fields)
         with _reading(file):
             cloud = _cloud(load(), origin, drop_invalid, ctx)
-        yield sl.Message(cloud, stamp, meta)
+        yield sl.Message(cloud, stamp, {**meta, "grid": grid} if grid and len(cloud) == grid[0] * grid[1] else meta)

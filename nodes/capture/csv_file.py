@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import one_of
 from sensorline.nodes.capture.cells import MISSING, UNITS, Numbers, TimeUnit, is_number, unit_in
 from sensorline.nodes.capture.files import blaming, frame_meta, input_file, positive, tick
 from sensorline.nodes.capture.table import Row, Table, simplified
@@ -30,8 +31,8 @@ class _Reader:
         decimal: str | None,
     ) -> None:
         positive("rate", rate)
-        if time_unit is not None and time_unit not in UNITS:
-            raise sl.SettingError("time_unit", f"{time_unit!r} is no unit", sl.suggest(str(time_unit), UNITS))
+        if time_unit is not None:
+            one_of("time_unit", time_unit, UNITS)
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise sl.SettingError("delimiter", f"{delimiter!r} cannot separate cells", "Give one character")
         if decimal not in (None, ".", ","):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import sensorline as sl
+from sensorline.nodes.capture.calibration_files import optional_calibration
 from sensorline.nodes.capture.files import frame_meta, positive, tick
-from sensorline.nodes.capture.intrinsics import optional_calibration
 from sensorline.nodes.capture.live import Arrival, Feed, check_patience, is_url, stream_options
 from sensorline.nodes.capture.media import nanoseconds
 from sensorline.nodes.capture.pictures import Converter, Encoding, check_encoding
-from sensorline.nodes.capture.sound_file import check_sizes, interleaved, rechunk
+from sensorline.nodes.capture.sound_file import chunk_samples, interleaved, rechunk
 
 _SECOND = 10**9
 _GAP = _SECOND // 2  # sound that comes this much later than counted has lost samples
@@ -145,14 +145,14 @@ def _microphone_feed(
     source: str,
     sample_rate: int,
     channels: int,
-    chunk: int,
+    chunk: int | str,
     timeout: int,
     retries: int | None,
     options: Mapping[str, str | int | float] | None,
 ) -> Feed:
     sl.require("av", "video")
     check_patience(timeout, retries)
-    check_sizes(sample_rate, chunk)
+    chunk_samples(chunk, sample_rate)
     if not 1 <= channels <= 64:
         raise sl.SettingError("channels", f"{channels} is not from 1 to 64", "Give the number to capture")
     own = {name: str(value) for name, value in (options or {}).items()}
@@ -165,7 +165,7 @@ def _microphone_feed(
 
 def _microphone_ports(frame: str | None, **settings: Any) -> sl.Ports:
     _microphone_feed(**settings)
-    port = sl.Port(sl.Audio, memory="shared", facts={"sample_rate": settings["sample_rate"]})
+    port = sl.Port(sl.Audio, memory="shared", facts={name: settings[name] for name in ("sample_rate", "channels")})
     return sl.Ports(outputs={"out": port}, live=True)
 
 
@@ -197,7 +197,7 @@ def microphone(
     source: str = "default",
     sample_rate: int = 16000,
     channels: int = 1,
-    chunk: int = 512,
+    chunk: int | str = 512,
     timeout: sl.Duration = 5 * _SECOND,
     retries: int | None = None,
     options: dict[str, str | int | float] | None = None,
@@ -213,7 +213,7 @@ def microphone(
         source: An ALSA name such as `plughw:1`, or an RTSP or HTTP URL.
         sample_rate: Samples per second. Sound that comes at another rate is resampled.
         channels: How many channels to capture. A stream with another number is mixed to this.
-        chunk: Samples per message.
+        chunk: Samples per message, or a duration such as `20ms`.
         timeout: How long a wait for data means that the source is lost.
         retries: How many attempts in a row may fail before the run does. Unset, there is no limit.
         options: Passed to FFmpeg.
@@ -227,7 +227,7 @@ def microphone(
     with contextlib.closing(feed.arrivals(ctx)) as arrivals:
         for _, connection in itertools.groupby(arrivals, lambda arrival: arrival.connection):
             clock = SampleClock(sample_rate, end)
-            for data, began in _chunks(connection, sample_rate, channels, chunk, ctx):
+            for data, began in _chunks(connection, sample_rate, channels, chunk_samples(chunk, sample_rate), ctx):
                 stamp, gap = clock.stamp(len(data), began)
                 if gap:
                     ctx.count("gaps")

@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import glob
-import math
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import sensorline as sl
+from sensorline.nodes import arguments
 
 MAX_PIXELS = 2**27  # 16384 × 8192
 
@@ -117,8 +117,8 @@ def read_text(file: Path, limit: int, what: str) -> str:
 
 def positive(setting: str, value: float | None) -> None:
     """Refuses a number that is given and is not above zero."""
-    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-        raise sl.SettingError(setting, f"{value!r} is not a positive number", "Give one, or leave it out")
+    if value is not None:
+        arguments.positive(setting, value)
 
 
 def tick(index: int, rate: float | Fraction) -> int:

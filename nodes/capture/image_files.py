@@ -8,14 +8,16 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import one_of
+from sensorline.nodes.capture.calibration_files import fitting, optional_calibration
 from sensorline.nodes.capture.cells import TimeUnit
 from sensorline.nodes.capture.files import MAX_PIXELS, blaming, frame_meta, input_file, positive
-from sensorline.nodes.capture.intrinsics import fitting, optional_calibration
 from sensorline.nodes.capture.sequences import stamped_files
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", ".pbm", ".pnm")
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")  # Pillow hands some others to outside programs
 _MODES = {"rgb8": "RGB", "bgr8": "RGB", "rgba8": "RGBA", "mono8": "L"}
+_DEEP = {"mono16": "mono16", "16UC1": "mono16", "32FC1": "32FC1"}  # names for what a file holds already
 _USUAL_FPS = 30
 # How to stand an image upright for each EXIF orientation: swap the axes, then step through rows and columns by ±1.
 _ORIENTATIONS = {
@@ -37,24 +39,34 @@ def _deep_colour(picture: Any, file: Path) -> sl.Array | None:
     deep = layout[-1] > 255 if codec == "ppm" else ";16" in str(layout) and picture.format in ("PNG", "TIFF")
     if not deep:
         return None
-    decoder = sl.require("av", "video").CodecContext.create(picture.format.lower(), "r")
-    (frame,) = decoder.decode(sl.require("av", "video").Packet(file.read_bytes())) + decoder.decode(None)
+    av = sl.require("av", "video")
+    decoder = av.CodecContext.create(picture.format.lower(), "r")
+    (frame,) = decoder.decode(av.Packet(file.read_bytes())) + decoder.decode(None)
     pixels: sl.Array = frame.to_ndarray(format="rgb48le" if picture.mode == "RGB" else "rgba64le")
     return pixels
 
 
+def _deep_grey(picture: Any, file: Path) -> tuple[sl.Array, str]:
+    if picture.format == "PPM" and picture.mode == "I" and picture.tile[0][0] == "ppm":
+        # Pillow would stretch the file's stated maximum to 65535, which is wrong for depth.
+        flat = np.fromfile(file, ">u2", picture.width * picture.height, offset=picture.tile[0][2])
+        return flat.reshape(picture.height, picture.width), "mono16"
+    data = np.asarray(picture)
+    if picture.mode == "I" and picture.format == "TIFF":
+        return data, "32SC1"
+    return data, "32FC1" if picture.mode == "F" else "mono16"
+
+
 def _pixels(picture: Any, file: Path, encoding: str | None) -> tuple[sl.Array, str]:
     if picture.mode == "F" or picture.mode.startswith("I"):
-        if encoding is not None:
-            raise sl.SettingError("encoding", f"{file} has over 8 bits of grey, such as depth", "Leave encoding out")
-        if picture.format == "PPM" and picture.mode == "I" and picture.tile[0][0] == "ppm":
-            # Pillow would stretch the file's stated maximum to 65535, which is wrong for depth.
-            flat = np.fromfile(file, ">u2", picture.width * picture.height, offset=picture.tile[0][2])
-            return flat.reshape(picture.height, picture.width), "mono16"
-        data = np.asarray(picture)
-        if picture.mode == "I" and picture.format == "TIFF":
-            return data, "32SC1"
-        return data, "32FC1" if picture.mode == "F" else "mono16"
+        data, own = _deep_grey(picture, file)
+        if encoding is not None and _DEEP.get(encoding) != own:
+            cause = f"{file} is {own}, such as depth, and is not converted"
+            raise sl.SettingError("encoding", cause, "Leave encoding out")
+        return data, encoding or own
+    if encoding in _DEEP:
+        cause = f"{file} is an ordinary picture, not {encoding}"
+        raise sl.SettingError("encoding", cause, "Name the depth images in 'path', or leave encoding out")
     if encoding is None:
         if (deep := _deep_colour(picture, file)) is not None:
             return deep, "rgb16" if deep.shape[2] == 3 else "rgba16"
@@ -69,8 +81,8 @@ def read_image(file: Path, encoding: str | None, camera: sl.CameraInfo | None, c
     """One image, upright, in the context's memory."""
     import PIL.Image
 
-    if encoding is not None and encoding not in _MODES:
-        raise sl.SettingError("encoding", f"{encoding!r} is not offered", sl.suggest(str(encoding), _MODES))
+    if encoding is not None:
+        one_of("encoding", encoding, [*_MODES, *_DEEP])
     too_large = f"{file} claims more than the limit of {MAX_PIXELS:,} pixels. Check that it is not damaged"
     try:
         with input_file(file).open("rb") as stream, PIL.Image.open(stream, formats=_FORMATS) as picture:
@@ -118,7 +130,7 @@ def images(
     path: str | Path,
     fps: float | None = None,
     time_unit: TimeUnit | None = None,
-    encoding: Literal["rgb8", "bgr8", "rgba8", "mono8"] | None = None,
+    encoding: Literal["rgb8", "bgr8", "rgba8", "mono8", "mono16", "16UC1", "32FC1"] | None = None,
     speed: float | None = None,
     frame: str | None = None,
     calibration: str | Path | None = None,
@@ -134,7 +146,8 @@ def images(
         fps: Stamps files from 0 at this many per second, whatever their names say. With no other times it is 30.
         time_unit: The unit of the times in names or in the index. Unset, it is told from their form.
         encoding: Converts every image. Unset, each keeps its own: `rgb8`, `rgba8`, `mono8`, `mono16` (as depth is
-            stored), `32FC1`, `32SC1`, or with the `video` extra `rgb16` and `rgba16`.
+            stored), `32FC1`, `32SC1`, or with the `video` extra `rgb16` and `rgba16`. `mono16`, `16UC1` and `32FC1`
+            convert nothing, and refuse a file of another kind.
         speed: Plays at this multiple of real time, as a live source. Unset, it goes as fast as the graph does.
         frame: The camera's coordinate frame, for `meta["frame"]`.
         calibration: A ROS, OpenCV or Kalibr YAML file for the upright image, attached as `Image.camera`.

@@ -130,6 +130,13 @@ def is_compressed(raw: bytes) -> bool:
     return b"binary_compressed" in raw.lower()
 
 
+def grid(raw: bytes) -> tuple[int, int] | None:
+    """The (width, height) of an organised cloud, from a file that `parse` has taken."""
+    entries, _ = _header(raw)
+    width, height = (int(entries.get(key, ["0"])[0]) for key in ("WIDTH", "HEIGHT"))
+    return (width, height) if width and height > 1 else None
+
+
 def parse(raw: bytes) -> Loader:
     """Checks a PCD file's header against the limits and the file's length."""
     entries, offset = _header(raw)

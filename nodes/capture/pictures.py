@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.capture.intrinsics import fitting
+from sensorline.nodes.arguments import one_of
+from sensorline.nodes.capture.calibration_files import fitting
 
 Encoding: TypeAlias = Literal["rgb8", "bgr8", "mono8", "yuv420p", "rgb16", "mono16"]
 
@@ -53,8 +54,7 @@ class Turn(NamedTuple):
 
 def check_encoding(encoding: str) -> None:
     """Refuses an encoding that frames are not converted to."""
-    if encoding not in _FORMATS:
-        raise sl.SettingError("encoding", f"{encoding!r} is not offered", sl.suggest(str(encoding), _FORMATS))
+    one_of("encoding", encoding, _FORMATS)
 
 
 class Converter:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sensorline as sl
+from sensorline.nodes.arguments import one_of
 from sensorline.nodes.capture.cells import UNITS, Numbers, date_stamp, epoch_unit, exact_stamp, is_number, unit_in
 from sensorline.nodes.capture.files import input_file, list_files, local, positive, tick
 from sensorline.nodes.capture.table import Table
@@ -34,8 +35,8 @@ def stamped_files(
 ) -> Stamped:
     """What the `path`, `fps` and `time_unit` settings of a sequence name."""
     positive("fps", fps)
-    if time_unit is not None and time_unit not in UNITS:
-        raise sl.SettingError("time_unit", f"{time_unit!r} is no unit", sl.suggest(str(time_unit), UNITS))
+    if time_unit is not None:
+        one_of("time_unit", time_unit, UNITS)
     where = local(path)
     if os.path.isdir(where / "data"):  # EuRoC's and KITTI's layout
         where = next((index for index in (where / "data.csv", where / "timestamps.txt") if index.is_file()), where)

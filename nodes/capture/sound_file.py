@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import whole
+from sensorline.nodes.capture.cells import UNITS, exact_stamp
 from sensorline.nodes.capture.files import blaming, frame_meta, input_file, positive, tick
 from sensorline.nodes.capture.media import first_stamp, nanoseconds, open_stream, packets, reason
 
@@ -121,22 +123,27 @@ def _resampled(blocks: Iterable[sl.Array], old: int, new: int) -> Iterator[sl.Ar
     yield from (out.value.data for out in node.flush())
 
 
-def check_sizes(sample_rate: int | None, chunk: int) -> None:
-    """Refuses a rate or a chunk that no sound has."""
-    for setting, value, limit in (("sample_rate", sample_rate, MAX_RATE), ("chunk", chunk, MAX_CHUNK)):
-        if value is not None and not (isinstance(value, int) and 0 < value <= limit):
-            raise sl.SettingError(setting, f"{value!r} is not a whole number from 1 to {limit:,}", "Count in samples")
+def chunk_samples(chunk: int | str, sample_rate: int) -> int:
+    """A `chunk` setting, which is samples or a duration, as the nearest number of samples. It checks the rate too."""
+    whole("sample_rate", sample_rate, most=MAX_RATE)
+    if isinstance(chunk, str):
+        found = re.fullmatch(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?({'|'.join(UNITS)})", chunk)
+        if found is None:
+            raise sl.SettingError("chunk", f"{chunk!r} is no length", "Give samples, or a duration such as 20ms")
+        chunk = (exact_stamp(found[1], found[2]) * sample_rate + 500_000_000) // 10**9
+    return whole("chunk", chunk, most=MAX_CHUNK)
 
 
-def _ports(path: str | Path, sample_rate: int | None, chunk: int, speed: float | None) -> sl.Ports:
+def _ports(path: str | Path, sample_rate: int | None, chunk: int | str, mono: bool, speed: float | None) -> sl.Ports:
     positive("speed", speed)
-    check_sizes(sample_rate, chunk)
     with blaming("path"), _open(path) as track:
-        if next(track.blocks, None) is None:
+        if (first := next(track.blocks, None)) is None:
             raise sl.InputError(f"{path} holds no sound. Record it again")
-    rate = sample_rate or track.rate
+    rate = track.rate if sample_rate is None else sample_rate
+    chunk = chunk_samples(chunk, rate)
     count = None if track.samples is None else -(-track.samples * rate // (track.rate * chunk))
-    port = sl.Port(sl.Audio, memory="shared", facts={"sample_rate": rate}, count=count)
+    facts = {"sample_rate": rate, "channels": 1 if mono else first.shape[1]}
+    port = sl.Port(sl.Audio, memory="shared", facts=facts, count=count)
     return sl.Ports(outputs={"out": port}, speed=speed)
 
 
@@ -151,7 +158,7 @@ def audio(
     *,
     path: str | Path,
     sample_rate: int | None = None,
-    chunk: int = 1024,
+    chunk: int | str = 1024,
     mono: bool = False,
     speed: float | None = None,
     frame: str | None = None,
@@ -162,7 +169,7 @@ def audio(
     Args:
         path: A WAV, FLAC, AIFF or CAF file. With the `video` extra, also MP3, AAC, Ogg or a video's sound.
         sample_rate: Resamples to this many samples per second. Unset, the file's own rate.
-        chunk: Samples per message. The last may have fewer.
+        chunk: Samples per message, or a duration such as `20ms`. The last may have fewer.
         mono: Averages the channels into one.
         speed: Plays at this multiple of real time, as a live source. Unset, it goes as fast as the graph does.
         frame: The microphone's coordinate frame, for `meta["frame"]`.
@@ -170,10 +177,10 @@ def audio(
     Returns:
         Audio, in which whole-number samples are scaled to lie from -1 to 1.
     """
-    check_sizes(sample_rate, chunk)
     ctx, meta = ctx or sl.Context(), frame_meta(frame)
     with _open(path) as track:
-        blocks, rate = track.blocks, sample_rate or track.rate
+        blocks, rate = track.blocks, track.rate if sample_rate is None else sample_rate
+        chunk = chunk_samples(chunk, rate)
         if mono:
             blocks = (block.mean(axis=1, keepdims=True) for block in blocks)
         if rate != track.rate:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import sensorline as sl
+from sensorline.nodes.capture.calibration_files import optional_calibration
 from sensorline.nodes.capture.files import MAX_PIXELS, blaming, frame_meta, positive, tick
-from sensorline.nodes.capture.intrinsics import optional_calibration
 from sensorline.nodes.capture.media import first_stamp, missing_bytes, nanoseconds, open_stream, packets, reason
 from sensorline.nodes.capture.pictures import Converter, Encoding
 

@@ -8,7 +8,8 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.cloud import grid, settings
+from sensorline.nodes.arguments import positive, unwrapped, whole
+from sensorline.nodes.cloud import grid
 from sensorline.nodes.cloud.points import coordinates, select
 
 # A cell's diagonal is the tolerance, so its points all belong together, and only cells up to two away can touch it.
@@ -88,11 +89,11 @@ def _connect(
 
 
 def _ports(tolerance: float, min_points: int, max_points: int | None) -> sl.Ports:
-    if settings.positive("tolerance", tolerance) < 1e-3:
+    if positive("tolerance", tolerance) < 1e-3:
         raise sl.SettingError("tolerance", f"{tolerance} is under a millimetre", "It is in metres.")
-    settings.whole("min_points", min_points)
+    whole("min_points", min_points)
     if max_points is not None:
-        settings.whole("max_points", max_points, min_points)
+        whole("max_points", max_points, min_points, 2**31 - 1)
     return sl.Ports()
 
 
@@ -121,7 +122,7 @@ def cluster(
         objects: A point per object, the one with most points first: the centre of its axis-aligned box. The field
             `size` is the box's extent, float32 [K, 3] in metres, and `count` the number of points.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     _ports(tolerance, min_points, max_points)
     xyz = coordinates(cloud, ctx, packed=True)
     cells, keys, table, strays = grid.build(xyz, tolerance / math.sqrt(3) * (1 - 1e-9))

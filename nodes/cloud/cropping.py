@@ -6,6 +6,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import unwrapped
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import coordinates, finite, select
 
@@ -48,7 +49,7 @@ def crop_box(
     Returns:
         The points that are kept, in their order, with their fields.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     low, high = settings.corners(min, max, infinite=True)
     xyz = coordinates(cloud, ctx)
     rows = np.empty(len(xyz), np.int32)

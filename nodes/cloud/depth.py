@@ -8,13 +8,14 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired, unwrapped
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import scratch, take
 from sensorline.nodes.vision import distortion
+from sensorline.nodes.vision.color import to_rgb
+from sensorline.nodes.vision.depth_units import check_depth, metres_per_unit
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
 
-_METRES_PER_UNIT: dict[type, float] = {np.uint16: 0.001, np.float32: 1.0, np.float64: 1.0}
-_RGB = {"rgb8": slice(0, 3), "rgba8": slice(0, 3), "bgr8": slice(2, None, -1), "bgra8": slice(2, None, -1)}
 _LARGEST = 1e30  # beyond it, x and y could overflow float32
 
 
@@ -86,24 +87,16 @@ def _limits(min_depth: float, max_depth: float, scale: float = 1.0, integers: bo
     return (near, far) if near <= far else (1, 0)
 
 
-def _check_encoding(encoding: str) -> None:
-    dtype, channels = sl.Image.layout(encoding)
-    if channels != 1 or dtype.type not in _METRES_PER_UNIT or encoding.startswith("bayer"):
-        raise sl.InputError(f"a depth image must be 16UC1, mono16, 32FC1 or 64FC1, not {encoding}")
-
-
 def _colours(color: sl.Image, size: tuple[int, int], pixels: sl.Array, ctx: sl.Context) -> sl.Array:
-    if color.encoding not in _RGB or color.size != size:
+    if color.size != size:
         raise sl.InputError(
-            f"color must be {', '.join(_RGB)} of the depth image's size {list(size)}, not {color.encoding} "
-            f"{list(color.size)}. The align_depth node brings depth into the colour camera's pixels"
+            f"color must have the depth image's size {list(size)}, not {list(color.size)}. "
+            "The align_depth node brings depth into the colour camera's pixels"
         )
-    rows = color.data.reshape(-1, color.data.shape[2])
-    if color.encoding == "rgb8":
-        return take(rows, pixels, ctx)
-    out = ctx.empty((len(pixels), 3), np.uint8)
-    out[...] = rows.take(pixels, axis=0)[:, _RGB[color.encoding]]
-    return out
+    rgb = color.data if color.encoding == "rgb8" else to_rgb(color)
+    if rgb is not color.data:
+        ctx.count("bytes_copied", rgb.nbytes)
+    return take(rgb.reshape(-1, 3), pixels, ctx)
 
 
 def _ports(
@@ -113,14 +106,11 @@ def _ports(
     max_depth: float,
     upstream: Mapping[str, sl.Port],
 ) -> sl.Ports:
-    if depth_scale is not None:
-        settings.positive("depth_scale", depth_scale)
+    check_depth(upstream.get("depth", sl.Port()).facts.get("encoding"), depth_scale)
     if intrinsics is not None:
         matrix_of("intrinsics", intrinsics)
     _limits(min_depth, max_depth)
-    if "depth" in upstream and "encoding" in upstream["depth"].facts:
-        _check_encoding(upstream["depth"].facts["encoding"])
-    sides = settings.needed_once_wired(upstream, color=sl.Image, camera=sl.CameraInfo)
+    sides = needed_once_wired(upstream, color=sl.Image, camera=sl.CameraInfo)
     return sl.Ports(inputs={"depth": sl.Message[sl.Image], **sides})
 
 
@@ -143,7 +133,7 @@ def depth_to_cloud(
 
     Args:
         depth: Distances along z, as 16UC1, mono16, 32FC1 or 64FC1.
-        color: An 8-bit colour image with the same pixels as `depth`.
+        color: A picture with the same pixels as `depth`. Any encoding but `rgb8` costs a counted copy.
         camera: The calibration, where it comes on a stream of its own rather than with the image.
         depth_scale: Metres per unit. By default it is `meta["depth_scale"]`; failing that, 16-bit images are in
             millimetres and floating-point ones in metres.
@@ -155,14 +145,12 @@ def depth_to_cloud(
         The points, row by row. With `color`, the field `rgb` is uint8 [N, 3].
     """
     ctx = ctx or sl.Context()
-    depth, meta = (depth.value, depth.meta) if isinstance(depth, sl.Message) else (depth, {})
+    depth, meta = unwrapped(depth)
     if not isinstance(depth, sl.Image):
         raise sl.InputError(f"depth must be an sl.Image, not {type(depth).__name__}. Use sl.Image(a, encoding='16UC1')")
-    _check_encoding(depth.encoding)
+    scale = metres_per_unit(depth, meta, depth_scale)
     size = width, height = depth.size
     data = depth.data.reshape(height, width)
-    usual = meta.get("depth_scale", _METRES_PER_UNIT[data.dtype.type])
-    scale = settings.positive("depth_scale", usual if depth_scale is None else depth_scale)
     limits = _limits(min_depth, max_depth, scale, data.dtype.kind == "u")
     lens = distortion.lens_of(find_camera(depth, camera, intrinsics, "camera", "intrinsics"))
     fx, skew, cx, fy, cy, kind = lens[:6]
@@ -171,11 +159,13 @@ def depth_to_cloud(
         data = data.copy()
         ctx.count("bytes_copied", data.nbytes)
     xyz = ctx.empty((data.size, 3), np.float32)  # room for every pixel saves a pass to count them
-    pixels = scratch("pixels", data.size if color or distorts else 0, np.int32)
+    pixels = scratch("pixels", data.size if color is not None or distorts else 0, np.int32)
     count = _unproject(data, scale, *limits, (fx, fy, cx, cy), xyz.reshape(-1), pixels)
     xyz, pixels = xyz[:count], pixels[:count]
     if distorts:
         np.multiply(distortion.rays(lens, size).reshape(-1, 2).take(pixels, axis=0), xyz[:, 2:], out=xyz[:, :2])
         if not (seen := xyz[:, 0] == xyz[:, 0]).all():
             xyz, pixels = take(xyz, np.flatnonzero(seen), ctx), pixels[seen]
-    return sl.PointCloud(xyz, fields={"rgb": _colours(color, size, pixels, ctx)} if color else {})
+    return sl.PointCloud(
+        xyz, fields={"rgb": _colours(unwrapped(color)[0], size, pixels, ctx)} if color is not None else {}
+    )

@@ -7,6 +7,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import coordinates
 
@@ -61,7 +62,7 @@ def _turn_normals(fields: Mapping[str, sl.Array], rotation: sl.Array, ctx: sl.Co
 
 def _ports(translation: settings.Vector, rotation: settings.Quaternion, upstream: Mapping[str, sl.Port]) -> sl.Ports:
     settings.placement(translation, rotation)
-    inputs = {"cloud": sl.Message[sl.PointCloud], **settings.needed_once_wired(upstream, pose=sl.Pose)}
+    inputs = {"cloud": sl.Message[sl.PointCloud], **needed_once_wired(upstream, pose=sl.Pose)}
     return sl.Ports(inputs=inputs, outputs={"out": sl.PointCloud})
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import positive, unwrapped, whole
 from sensorline.nodes.cloud import settings, terrain
 from sensorline.nodes.cloud.frames import rows_of
 from sensorline.nodes.cloud.points import coordinates, finite, select
@@ -86,13 +87,12 @@ def _find_plane(
 def _check(
     distance: float, patch: float | None, up: settings.Vector, max_tilt: float, iterations: int, seed: int
 ) -> sl.Array:
-    settings.positive("distance", distance)
+    positive("distance", distance)
     if patch is not None:
-        settings.positive("patch", patch)
-    settings.whole("seed", seed, 0)
-    if settings.whole("iterations", iterations) > 10**6:
-        raise sl.SettingError("iterations", f"{iterations} is more than the limit of a million")
-    if settings.positive("max_tilt", max_tilt) > math.pi / 2:
+        positive("patch", patch)
+    whole("seed", seed, 0, 2**63 - 1)
+    whole("iterations", iterations, most=10**6)
+    if positive("max_tilt", max_tilt) > math.pi / 2:
         raise sl.SettingError("max_tilt", f"{max_tilt} is more than a right angle", "It is in radians.")
     direction = settings.numbers("up", up, 3)
     if not any(direction):
@@ -140,7 +140,7 @@ def remove_ground(
     Returns:
         The points that are kept, in their order, with their fields.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     sky = _check(distance, patch, up, max_tilt, iterations, seed)
     xyz = coordinates(cloud, ctx)
     rows = np.empty(len(xyz), np.int32)

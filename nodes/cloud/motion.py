@@ -8,6 +8,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import one_of, positive
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import coordinates, finite
 
@@ -83,12 +84,12 @@ class Deskew:
         rotation: settings.Quaternion = (0.0, 0.0, 0.0, 1.0),
         max_gap: sl.Duration = 50_000_000,
     ) -> None:
-        if time_unit is not None and time_unit not in _PER_SECOND:
-            raise sl.SettingError("time_unit", f"{time_unit!r} is unknown", sl.suggest(str(time_unit), _PER_SECOND))
+        if time_unit is not None:
+            one_of("time_unit", time_unit, _PER_SECOND)
         self._names = (time_field,) if time_field else _TIME_FIELDS
         self._unit = time_unit
         self._mount = settings.placement((0, 0, 0), rotation)[:3, :3]
-        self._max_gap = settings.positive("max_gap", max_gap) / 1e9
+        self._max_gap = positive("max_gap", max_gap) / 1e9
         self._stamps: list[int] = []
         self._rates: list[list[float]] = []
         self._warned = False

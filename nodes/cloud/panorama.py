@@ -8,6 +8,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import unwrapped
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import columns, coordinates
 
@@ -86,7 +87,7 @@ def range_image(
         tensor: float32 [1, channels, height, width].
         pixels: int32 [N, 2], each point's column and row, or -1. They carry a model's labels back to the points.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     width, height = settings.pixels("size", size)
     down, up = _angles(elevation)
     xyz = coordinates(cloud, ctx)

@@ -7,6 +7,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import positive, unwrapped, whole
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.points import columns, coordinates
 
@@ -81,12 +82,12 @@ def _layout(
 ) -> tuple[tuple[float, ...], tuple[float, ...], tuple[int, int]]:
     """The grid's corner, a pillar's extent, and the number of pillars along x and y."""
     low, high = settings.corners(lowest, highest)
-    step = (*(settings.positive("size", side) for side in settings.numbers("size", size, 2)), high[2] - low[2])
+    step = (*(positive("size", side) for side in settings.numbers("size", size, 2)), high[2] - low[2])
     nx, ny = ((high[axis] - low[axis]) / step[axis] for axis in (0, 1))
     if not (nx > 0.5 and ny > 0.5 and step[2] > 0 and nx * ny <= settings.MAX_ELEMENTS // 8):
         limit = settings.MAX_ELEMENTS // 8
         raise sl.SettingError("size", f"the box from min to max holds {nx:.0f} × {ny:.0f} pillars, not 1 to {limit}")
-    if settings.whole("max_points", room) * settings.whole("max_pillars", most) * features > settings.MAX_ELEMENTS:
+    if whole("max_points", room) * whole("max_pillars", most) * features > settings.MAX_ELEMENTS:
         raise sl.SettingError("max_pillars", f"{most} pillars of {room} points are over 1 GiB", "Lower either.")
     return low, step, (round(nx), round(ny))
 
@@ -148,7 +149,7 @@ def pillarize(
         counts: int32 [P], the points in each pillar.
         coords: int32 [P, 4], each pillar's cell as (batch, z, y, x). The first two are zero.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     features = 3 + len(fields) + 6 * bool(offsets)
     low, step, shape = _layout(size, min, max, max_points, max_pillars, features)
     xyz = coordinates(cloud, ctx)

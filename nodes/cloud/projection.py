@@ -7,6 +7,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired, unwrapped
 from sensorline.nodes.cloud import settings
 from sensorline.nodes.cloud.frames import mapping, rows_of
 from sensorline.nodes.cloud.points import coordinates, select, take
@@ -16,7 +17,7 @@ from sensorline.nodes.vision.intrinsics import Intrinsics, fitted, is_calibrated
 
 class Projection(NamedTuple):
     points: sl.PointCloud
-    depth: sl.Image
+    depth: sl.Image | sl.Message[sl.Image]
 
 
 @kernel(f"const f4[:, :], UniTuple(f8, 12), {distortion.LENS}, i4[::1], f4[:, ::1], f4[:, ::1]")
@@ -61,7 +62,7 @@ def _ports(
     if not {"image", "camera"} & set(upstream) and (intrinsics is None or size is None):
         missing = "size" if intrinsics else "intrinsics"
         raise sl.SettingError(missing, "is needed where neither `camera` nor `image` is wired")
-    inputs = settings.needed_once_wired(upstream, camera=sl.CameraInfo, image=sl.Image, pose=sl.Pose)
+    inputs = needed_once_wired(upstream, camera=sl.CameraInfo, image=sl.Message[sl.Image], pose=sl.Pose)
     outputs = {"points": sl.PointCloud, "depth": sl.Port(sl.Image, facts={"encoding": "32FC1"})}
     return sl.Ports(inputs={"cloud": sl.Message[sl.PointCloud], **inputs}, outputs=outputs)
 
@@ -70,7 +71,7 @@ def _ports(
 def project_to_image(
     cloud: sl.PointCloud | sl.Message[sl.PointCloud],
     camera: sl.CameraInfo | None = None,
-    image: sl.Image | None = None,
+    image: sl.Image | sl.Message[sl.Image] | None = None,
     pose: sl.Pose | None = None,
     *,
     intrinsics: Intrinsics | None = None,
@@ -85,7 +86,7 @@ def project_to_image(
     A cloud is skipped if a wired input has nothing to match it.
 
     Args:
-        cloud: The points.
+        cloud: The points. Called directly with a message, it gives `depth` as a message too.
         camera: The calibration.
         image: A picture from the camera, for its size and the calibration that it carries.
         pose: Maps the cloud's frame to the optical frame, after `rotation` and `translation`.
@@ -98,11 +99,12 @@ def project_to_image(
     Returns:
         points: The points in view, in their own frame, with their fields, `pixel` (float32 [N, 2], column and row)
             and `depth` (metres along the optical axis). Points hidden behind others are among them.
-        depth: A 32FC1 image of the nearest depth in each pixel, and zero where there is none. It shares the cloud's
-            `meta`, so `meta["frame"]` names the optical frame only if the cloud was in it.
+        depth: A 32FC1 image of the nearest depth in each pixel, and zero where there is none. Its `meta["frame"]`
+            is the pose's parent, or else the image's frame. With neither it is empty, unless nothing was moved.
     """
     ctx = ctx or sl.Context()
-    points, frame = (cloud.value, cloud.meta.get("frame")) if isinstance(cloud, sl.Message) else (cloud, None)
+    points, meta = unwrapped(cloud)
+    image, image_meta = (None, {}) if image is None else unwrapped(image)
     camera = camera or (image.camera if image else None)
     size = size or (image.size if image else camera.size if camera else None)
     width, height = settings.pixels("size", size)
@@ -111,7 +113,7 @@ def project_to_image(
     if camera is None or not is_calibrated(camera):
         raise sl.SettingError("intrinsics", "is needed, as there is no calibrated camera", "Write [fx, fy, cx, cy].")
     camera = fitted(camera, (width, height))
-    matrix, _ = mapping(frame, pose, translation, rotation)
+    matrix, parent = mapping(meta.get("frame"), pose, translation, rotation)
     xyz = coordinates(points, ctx)
     rows, seen = np.empty(len(xyz), np.int32), np.empty((len(xyz), 3), np.float32)
     depth = ctx.empty((height, width), np.float32)
@@ -119,4 +121,9 @@ def project_to_image(
     count = _project(xyz, rows_of(matrix), distortion.lens_of(camera), rows, seen, depth)
     visible, order = select(xyz, points.fields, rows[:count], ctx), np.arange(count)
     fields = {**visible.fields, "pixel": take(seen[:, :2], order, ctx), "depth": take(seen[:, 2], order, ctx)}
-    return Projection(sl.PointCloud(visible.xyz, fields=fields), sl.Image(depth, encoding="32FC1", camera=camera))
+    in_view, picture = sl.PointCloud(visible.xyz, fields=fields), sl.Image(depth, encoding="32FC1", camera=camera)
+    if not isinstance(cloud, sl.Message):
+        return Projection(in_view, picture)
+    frame = parent or image_meta.get("frame") or (meta.get("frame", "") if np.array_equal(matrix, np.eye(4)) else "")
+    # A cloud that was made from a depth image still carries that image's scale.
+    return Projection(in_view, sl.Message(picture, cloud.stamp, {**meta, "frame": frame, "depth_scale": 1.0}))

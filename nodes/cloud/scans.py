@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import unwrapped
 from sensorline.nodes.cloud.points import take
 
 
@@ -20,7 +21,7 @@ def scan_to_cloud(scan: sl.LaserScan, *, ctx: sl.Context | None = None) -> sl.Po
         Points with z = 0. The field `intensity` is there if the scan has intensities, and `time` (seconds after the
         stamp, as `deskew` reads it) if the scan has a time increment.
     """
-    ctx = ctx or sl.Context()
+    ctx, (scan, _) = ctx or sl.Context(), unwrapped(scan)
     if not isinstance(scan, sl.LaserScan):
         raise sl.InputError(f"scan_to_cloud takes an sl.LaserScan, not {type(scan).__name__}")
     if not math.isfinite(scan.angle_min + scan.angle_increment):

@@ -1,8 +1,6 @@
-"""Checks of settings that the nodes share. They run at check time, and again for callers who use no graph."""
+"""Checks of the settings that describe boxes, sizes and placements."""
 
 import math
-from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import sensorline as sl
@@ -11,18 +9,6 @@ Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
 
 MAX_ELEMENTS = 2**28  # of an array whose size comes from settings alone
-
-
-def positive(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise sl.SettingError(name, f"must be a positive number, not {value!r}")
-    return float(value)
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) < 2**31:
-        raise sl.SettingError(name, f"must be a whole number from {least} to {2**31 - 1}, not {value!r}")
-    return int(value)
 
 
 def numbers(name: str, value: Any, length: int, *, infinite: bool = False) -> tuple[float, ...]:
@@ -50,16 +36,13 @@ def pixels(name: str, size: Any) -> tuple[int, int]:
     return int(width), int(height)
 
 
-def needed_once_wired(upstream: Mapping[str, sl.Port], **inputs: type) -> dict[str, sl.Port]:
-    """Inputs that may be left unwired, but whose absence from one call would silently change the result."""
-    return {name: sl.Port(kind, optional=name not in upstream) for name, kind in inputs.items()}
-
-
-def placement(translation: Any, rotation: Any, name: str = "rotation") -> sl.Array:
+def placement(translation: Any, rotation: Any) -> sl.Array:
     """The [4, 4] matrix of a translation and an xyzw quaternion."""
-    quaternion = numbers(name, rotation, 4)
+    quaternion = numbers("rotation", rotation, 4)
     if abs(math.hypot(*quaternion) - 1) > 0.01:
-        raise sl.SettingError(name, f"{list(quaternion)} is not a unit quaternion", "No rotation is [0, 0, 0, 1].")
+        raise sl.SettingError(
+            "rotation", f"{list(quaternion)} is not a unit quaternion", "No rotation is [0, 0, 0, 1]."
+        )
     shift: Any = numbers("translation", translation, 3)
     turn: Any = quaternion
     return sl.Pose(shift, rotation=turn).matrix

@@ -4,7 +4,8 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.cloud import grid, settings
+from sensorline.nodes.arguments import positive, unwrapped
+from sensorline.nodes.cloud import grid
 from sensorline.nodes.cloud.points import coordinates, scratch, take
 
 _COLOURS = ("rgb", "rgba", "color", "colors")
@@ -78,7 +79,7 @@ def _mean(field: sl.Array, cells: sl.Array, counts: sl.Array, ctx: sl.Context) -
 
 
 def _size(size: float) -> float:
-    if settings.positive("size", size) < 1e-9:
+    if positive("size", size) < 1e-9:
         raise sl.SettingError("size", f"{size} is under a nanometre", "It is in metres.")
     return float(size)
 
@@ -102,7 +103,7 @@ def voxel_downsample(cloud: sl.PointCloud, *, size: float, ctx: sl.Context | Non
         A point per occupied cell, in the order in which the cells were first met. Floating-point fields and colours
         with a column per channel are averaged. Other fields, such as a ring or a label, are the cell's first point's.
     """
-    ctx = ctx or sl.Context()
+    ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     size = _size(size)
     xyz = coordinates(cloud, ctx, packed=True)
     cells, keys, _, strays = grid.build(xyz, size)

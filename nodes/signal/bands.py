@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import one_of, unwrapped, whole
 from sensorline.nodes.signal.spectra import as_spectrum
-from sensorline.nodes.signal.stream import one_of, whole
 
 _LOGS = {"none": 0.0, "ln": 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10)}
 _KNEE, _STEP = 15.0, math.log(6.4) / 27  # Slaney's scale is linear up to 1 kHz, which is 15, and logarithmic after
@@ -103,12 +103,12 @@ def mel(
     _check(bands, min_frequency, max_frequency, power, floor)
     one_of("scale", scale, ("slaney", "htk"))
     one_of("log", log, _LOGS)
-    message: Any = spectrum if isinstance(spectrum, sl.Message) else sl.Message(spectrum)
-    parts = as_spectrum(message.value)
-    rate = sample_rate or message.meta.get("sample_rate")
+    value, meta = unwrapped(spectrum)
+    parts = as_spectrum(value)
+    rate = sample_rate or meta.get("sample_rate")
     if rate is None:
         raise sl.SettingError("sample_rate", "is needed, because the spectrum carries no `meta` from stft")
-    size = message.meta.get("stft", {}).get("size", 2 * parts.shape[1] - 2)
+    size = meta.get("stft", {}).get("size", 2 * parts.shape[1] - 2)
     if size // 2 + 1 != parts.shape[1]:
         raise sl.InputError(f"the spectrum has {parts.shape[1]} bins, but its stft of size {size} made {size // 2 + 1}")
     weights = _triangles(whole("sample_rate", rate), size, bands, min_frequency, max_frequency, scale, bool(normalize))

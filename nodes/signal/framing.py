@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.signal.stream import Hops, Stream, one_of, whole
+from sensorline.nodes.arguments import one_of, whole
+from sensorline.nodes.signal.stream import Hops, Stream
 
 
 class Frame:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.signal.stream import one_of, whole
+from sensorline.nodes.arguments import one_of, unwrapped, whole
 
 GRAVITY = 9.80665
 
@@ -89,7 +89,7 @@ def to_imu(
     """
     one_of("acceleration_unit", acceleration_unit, _ACCELERATIONS)
     one_of("angular_velocity_unit", angular_velocity_unit, _RATES)
-    values = np.asarray(row)
+    values = np.asarray(unwrapped(row)[0])
     if values.ndim != 1 or values.dtype.kind not in "iuf":
         raise sl.InputError(f"to_imu takes a flat row of numbers, not {values.dtype} {list(values.shape)}")
     values, width = values.astype(np.float64, copy=False), len(values)

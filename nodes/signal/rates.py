@@ -8,7 +8,8 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
-from sensorline.nodes.signal.stream import Stream, whole
+from sensorline.nodes.arguments import whole
+from sensorline.nodes.signal.stream import Stream
 
 # A Kaiser-windowed sinc that is flat to 90% of the lower Nyquist frequency and 100 dB down from that frequency on.
 _REACH = 68  # samples at the lower rate, to either side

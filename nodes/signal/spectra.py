@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 import sensorline as sl
-from sensorline.nodes.signal.stream import Clock, Hops, Stream, one_of, whole
+from sensorline.nodes.arguments import one_of, whole
+from sensorline.nodes.signal.stream import Clock, Hops, Stream
 
 Window = Literal["hann", "sqrt_hann", "hamming", "blackman", "rectangular"]
 

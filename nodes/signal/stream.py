@@ -2,25 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 import sensorline as sl
-
-LONGEST = 2**24  # samples in a frame: over five minutes at 48 kHz
-
-
-def whole(name: str, value: Any, least: int = 1, most: int = LONGEST) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise sl.SettingError(name, f"must be a whole number from {least} to {most}, not {value!r}")
-    return int(value)
-
-
-def one_of(name: str, value: Any, choices: Any) -> None:
-    if value not in choices:
-        raise sl.SettingError(name, f"{value!r} is unknown", sl.suggest(str(value), choices))
 
 
 class Clock:

@@ -41,8 +41,9 @@ def _records(columns: list[tuple[str, sl.Array]]) -> bytes:
     return table.tobytes()
 
 
-def encode_pcd(cloud: sl.PointCloud) -> tuple[bytes, bytes]:
-    """Colour is packed as PCL packs it."""
+def encode_pcd(cloud: sl.PointCloud, grid: tuple[int, int] | None) -> tuple[bytes, bytes]:
+    """Colour is packed as PCL packs it. `grid` is the sensor's (width, height), from before any point was left out."""
+    width, height = grid if grid and grid[0] * grid[1] == len(cloud) else (len(cloud), 1)
     columns = []
     for name, column in _columns(cloud):
         if _is_colour(name, column):
@@ -56,8 +57,8 @@ def encode_pcd(cloud: sl.PointCloud) -> tuple[bytes, bytes]:
         "SIZE": [column.dtype.itemsize for _, column in columns],
         "TYPE": [column.dtype.kind.upper() for _, column in columns],
         "COUNT": [column.shape[1] if column.ndim == 2 else 1 for _, column in columns],
-        "WIDTH": [len(cloud)],
-        "HEIGHT": [1],
+        "WIDTH": [width],
+        "HEIGHT": [height],
         "VIEWPOINT": [0, 0, 0, 1, 0, 0, 0],
         "POINTS": [len(cloud)],
         "DATA": ["binary"],

@@ -10,24 +10,19 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import warm_reachable
+from sensorline.nodes.arguments import one_of
 from sensorline.nodes.sinks.cloud_formats import encode_pcd, encode_ply
 from sensorline.nodes.sinks.output import check_output, write_whole
-from sensorline.nodes.vision.color import to_rgb
+from sensorline.nodes.vision.color import YUV_FORMS, channel_order, to_rgb
 
 _IMAGES = ("png", "jpg", "tiff", "webp")
-_YUV = ("yu", "nv", "uy")
-_CLOUDS = {"pcd": encode_pcd, "ply": encode_ply}
+_CLOUDS = ("pcd", "ply")
 
 
 def _file(folder: str | Path, stamp: int, suffix: str) -> Path:
     """Named after the stamp in seconds, padded so that names sort as times do."""
     seconds, rest = divmod(abs(stamp), 10**9)
     return Path(folder) / f"{'-' * (stamp < 0)}{seconds:010}.{rest:09}.{suffix}"
-
-
-def _check_format(format: str, formats: Any) -> None:
-    if format not in formats:
-        raise sl.SettingError("format", f"{format!r} is not offered", sl.suggest(str(format), formats))
 
 
 def _folder_ports(path: str | Path, format: str) -> sl.Ports:
@@ -64,10 +59,10 @@ def _image_ports(path: str | Path, format: str, quality: int, upstream: Mapping[
 
 def _pixels(image: sl.Image) -> sl.Array:
     """Grey, RGB or RGBA. A Bayer mosaic stays as it is."""
-    if image.encoding.startswith(_YUV):
+    if image.encoding in YUV_FORMS:
         return to_rgb(image)
     data = image.data
-    if image.encoding.startswith("bgr"):
+    if data.shape[2:] in ((3,), (4,)) and channel_order(image.encoding) == "bgr":
         return data[..., [2, 1, 0, 3][: data.shape[2]]]
     return data[..., 0] if data.shape[2:] == (1,) else data
 
@@ -84,7 +79,7 @@ def _deep_png(data: sl.Array) -> bytes:
 
 def _warm_images(upstream: Mapping[str, sl.Port]) -> None:
     """Only YUV needs a kernel, and so is worth loading Numba for."""
-    if upstream.get("image", sl.Port()).facts.get("encoding", "").startswith(_YUV):
+    if upstream.get("image", sl.Port()).facts.get("encoding") in YUV_FORMS:
         warm_reachable(to_rgb)
 
 
@@ -108,7 +103,7 @@ def write_images(
     """
     import PIL.Image
 
-    _check_format(format, _IMAGES)
+    one_of("format", format, _IMAGES)
     _fit(image.value.encoding, format)
     data, encoded = _pixels(image.value), io.BytesIO()
     if not data.size:
@@ -133,7 +128,8 @@ def write_images(
 def write_clouds(cloud: sl.Message[sl.PointCloud], *, path: str | Path, format: Literal["pcd", "ply"] = "pcd") -> None:
     """Writes each cloud to a binary file named after its stamp, which `clouds` reads back.
 
-    A file appears whole or not at all. A uint8 `rgb` or `rgba` field is stored as the format's own colour.
+    A file appears whole or not at all. A uint8 `rgb` or `rgba` field is stored as the format's own colour. A PCD stays
+    organised if the cloud still has every point of its `meta["grid"]`.
 
     Args:
         cloud: Its fields must be numbers, [N] or [N, k].
@@ -141,5 +137,6 @@ def write_clouds(cloud: sl.Message[sl.PointCloud], *, path: str | Path, format: 
         format: PCD keeps every field as it is. PLY splits one of k columns into `name_0` onwards, and has no 64-bit
             integers, so it narrows those that fit 32 bits and refuses others.
     """
-    _check_format(format, _CLOUDS)
-    write_whole(_file(path, cloud.stamp, format), *_CLOUDS[format](cloud.value))
+    one_of("format", format, _CLOUDS)
+    parts = encode_pcd(cloud.value, cloud.meta.get("grid")) if format == "pcd" else encode_ply(cloud.value)
+    write_whole(_file(path, cloud.stamp, format), *parts)

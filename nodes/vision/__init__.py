@@ -14,7 +14,6 @@ track = Track
 
 __all__ = [
     "Classification",
-    "Track",
     "align_depth",
     "boxes_to_3d",
     "classify",

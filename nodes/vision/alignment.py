@@ -8,6 +8,8 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired, unwrapped
+from sensorline.nodes.vision.depth_units import check_depth, metres_per_unit
 from sensorline.nodes.vision.distortion import LENS, lens_of, project, rays
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, is_calibrated, matrix_of
 from sensorline.nodes.vision.recipe import checked_size
@@ -19,6 +21,7 @@ _SIGNATURES = {
     name: f"const {name}[:, :], f8[:, :, ::1], f8[:, ::1], {LENS}, f8, f8, {name}[:, ::1]"
     for name in ("uint16", "float32")
 }
+_ENCODINGS = ("16UC1", "mono16", "32FC1")
 _OVERLAP = 0.25  # colour pixels by which footprints overlap, so that a slanted surface shows no cracks
 _NEAREST = 1 / 16  # a point this many times as far from the colour camera would be smeared over the picture
 
@@ -29,25 +32,18 @@ def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl
         if settings[name] is not None:
             matrix_of(name, settings[name])
     size = None if settings["size"] is None else checked_size(settings["size"])
-    _check_scale(settings["depth_scale"])
     _fixed_pose(settings["translation"], settings["rotation"], "pose" in upstream)
     if upstream and not ({"color", "color_camera"} & upstream.keys() or (size and settings["color_intrinsics"])):
         raise _no_color_camera()
     facts = {name: fact for name, fact in upstream.get("depth", sl.Port()).facts.items() if name != "size"}
-    if "encoding" in facts:
-        _check_depth(facts["encoding"])
+    check_depth(facts.get("encoding"), settings["depth_scale"], _ENCODINGS)
     if size := size or upstream.get("color", sl.Port()).facts.get("size"):
         facts["size"] = list(size)
     placed = "pose" in upstream or settings["translation"] is not None or settings["rotation"] is not None
     warning = "the two cameras are taken to be in one place. Wire 'pose', or set translation and rotation"
-    sides = {
-        "color": sl.Message[sl.Image],
-        "pose": sl.Pose,
-        "depth_camera": sl.CameraInfo,
-        "color_camera": sl.CameraInfo,
-    }
-    # What is wired is required: with no match the call is skipped, rather than made with other geometry.
-    inputs = {name: sl.Port(hint, optional=name not in upstream) for name, hint in sides.items()}
+    inputs = needed_once_wired(
+        upstream, color=sl.Message[sl.Image], pose=sl.Pose, depth_camera=sl.CameraInfo, color_camera=sl.CameraInfo
+    )
     return sl.Ports(
         inputs={"depth": sl.Port(sl.Message[sl.Image]), **inputs},
         outputs={"out": sl.Port(sl.Image, facts=facts)},
@@ -99,15 +95,14 @@ def align_depth(
 
     Returns:
         Depth along the colour camera's axis, in the input's encoding and units, with the colour image's size and
-        camera, and its `frame` in `meta`. Where nothing was seen it is 0.
+        camera, and in `meta` its `frame` and any `depth_scale`. Where nothing was seen it is 0.
     """
     ctx = ctx or sl.Context()
-    image, depth_frame = _opened(depth)
-    picture, color_frame = (None, "") if color is None else _opened(color)
-    _check_depth(image.encoding)
-    if depth_scale is None and isinstance(depth, sl.Message):
-        depth_scale = depth.meta.get("depth_scale")
-    _check_scale(depth_scale)
+    image, depth_meta = unwrapped(depth)
+    picture, color_meta = (None, {}) if color is None else unwrapped(color)
+    depth_frame, color_frame = depth_meta.get("frame", ""), color_meta.get("frame", "")
+    check_depth(image.encoding, None, _ENCODINGS)
+    scale = metres_per_unit(image, depth_meta, depth_scale)
     source = find_camera(image, depth_camera, depth_intrinsics, "depth_camera", "depth_intrinsics")
     target = _color_camera(picture, color_camera, color_intrinsics, None if size is None else checked_size(size))
     fixed = _fixed_pose(translation, rotation, pose is not None)
@@ -118,28 +113,16 @@ def align_depth(
     if pose.parent != pose.child and (pose.parent == (depth_frame or None) or pose.child == (color_frame or None)):
         motion, frame = np.linalg.inv(motion), pose.child
     whole = image.data.dtype.kind == "u"
-    motion[:3, 3] /= depth_scale or (0.001 if whole else 1.0)
+    motion[:3, 3] /= scale
     out = ctx.empty(target.size[::-1], image.data.dtype)
     pixels = image.data.reshape(image.data.shape[:2])
     corners = rays(lens_of(source), (source.size[0] + 1, source.size[1] + 1), -0.5)
     _splat(pixels, corners, motion, lens_of(target), 0.5 * whole, 65536.0 if whole else 1e38, out)
     frame = color_frame or frame
     meta = {"frame": frame} if frame or depth_frame else {}  # the depth camera's frame is no longer true
+    if depth_scale is not None:  # so that the nodes downstream need not be told again
+        meta["depth_scale"] = scale
     return sl.Message(sl.Image(out, encoding=image.encoding, camera=target), meta=meta)
-
-
-def _opened(given: sl.Image | sl.Message[sl.Image]) -> tuple[sl.Image, str]:
-    return (given.value, given.meta.get("frame", "")) if isinstance(given, sl.Message) else (given, "")
-
-
-def _check_depth(encoding: str) -> None:
-    if encoding not in ("16UC1", "mono16", "32FC1"):
-        raise sl.InputError(f"'depth' is a {encoding} image. Wire a depth image to it: 16UC1, mono16 or 32FC1")
-
-
-def _check_scale(depth_scale: float | None) -> None:
-    if depth_scale is not None and not 0 < depth_scale < math.inf:
-        raise sl.SettingError("depth_scale", f"it must be above 0, not {depth_scale}", "Millimetres are 0.001")
 
 
 def _fixed_pose(translation: Translation | None, rotation: Rotation | None, wired: bool) -> sl.Pose:

@@ -8,6 +8,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired, one_of
 from sensorline.nodes.vision.box_formats import FAMILIES, Candidates, Shapes, layout_of
 from sensorline.nodes.vision.labels import Labels, check_named, class_names, label_files
 from sensorline.nodes.vision.placing import opened, placements
@@ -119,7 +120,8 @@ def _ports(
         wired = Shapes(rows["predictions"], rows.get("scores"), rows.get("classes"), (size[0], size[1]), extra)
         count = layout_of(format, wired).classes
     _wanted(only or (), class_names(labels, count), count)
-    return sl.Ports(warnings=_contradictions(format, facts), files=label_files(labels))
+    inputs = {"predictions": sl.Message[sl.Array], **needed_once_wired(upstream, scores=sl.Array, classes=sl.Array)}
+    return sl.Ports(inputs=inputs, warnings=_contradictions(format, facts), files=label_files(labels))
 
 
 @sl.declare(ports=_ports)
@@ -183,8 +185,7 @@ def decode_boxes(
     Returns:
         Detections, best first.
     """
-    if format not in FAMILIES:
-        raise sl.SettingError("format", f"unknown format {format!r}", sl.suggest(format, FAMILIES))
+    one_of("format", format, FAMILIES)
     if max_boxes < 1 or extra < 0:
         raise sl.InputError(f"max_boxes must be 1 or more and extra 0 or more, not {max_boxes} and {extra}")
     first, meta = opened(predictions)

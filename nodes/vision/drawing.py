@@ -11,6 +11,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import unwrapped
 from sensorline.nodes.vision.boxes import Fraction
 from sensorline.nodes.vision.classification import Classification
 from sensorline.nodes.vision.color import to_rgb
@@ -202,7 +203,7 @@ def draw(
         raise sl.SettingError("opacity", f"{opacity} is not a fraction", "Give a number from 0 to 1.")
     if heat_range is not None and not -math.inf < heat_range[0] < heat_range[1] < math.inf:
         raise sl.SettingError("heat_range", f"{list(heat_range)} is no range", "Give [coldest, hottest].")
-    ctx = ctx or sl.Context()
+    ctx, (image, _) = ctx or sl.Context(), unwrapped(image)
     out = ctx.empty((image.size[1], image.size[0], 3), np.uint8)
     to_rgb(image, out=out)
     ctx.count("bytes_copied", out.nbytes)

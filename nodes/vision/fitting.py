@@ -21,6 +21,7 @@ _MOST_YUV_TAPS = 48  # beyond this, 16-bit sums could be out by a fifth of a lev
 _FARTHEST = 1e9  # beyond this, a box's corner is taken for garbage
 _KINDS = {"B": "uint8", "H": "uint16", "f": "float32"}
 _DIRECT = {"uint8": "direct", **dict.fromkeys(YUV_FORMS, "direct_yuv")}
+_prepared: set[tuple[str, str]] = set()  # the kernels that this process has run, by method and dtype
 _FILTERS = {
     "nearest": taps.NEAREST,
     "nearest_exact": taps.NEAREST_EXACT,
@@ -162,6 +163,9 @@ def fill(
         arithmetic = _arithmetic(recipe, source.image.data.dtype, source.order, method.unit, pad)
         # A window of taps may start at a line's last pixel, and be as long as the line.
         lines = _scratch(method.lines, max(source.size[0], _NARROWEST) * max(source.channels, 2), method.work, thread)
+        if (name, recipe.dtype) not in _prepared:
+            _prepared.add((name, recipe.dtype))
+            ctx.count("cold_kernels")
         resample = resampler(name, recipe.dtype)
         resample(source.pixels, source.form, rows, columns, window, arithmetic, planes, lines, spare, flat[i])
     return [placement.to_source for placement in placements]

@@ -9,11 +9,12 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired, one_of, unwrapped
 from sensorline.nodes.vision.color import YUV_FORMS, blank_image, demosaic, to_rgb
+from sensorline.nodes.vision.depth_units import METRES_PER_UNIT
 from sensorline.nodes.vision.distortion import LENS, PINHOLE, Lens, lens_of, project
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
 
-_DEPTH = ("16UC1", "32FC1", "64FC1", "mono16")
 _INTERPOLATIONS = ("auto", "bilinear", "nearest")
 
 
@@ -24,9 +25,7 @@ def _result_encoding(encoding: str) -> str:
 def _check(zoom: float, interpolation: str) -> None:
     if not 0 < zoom < math.inf:
         raise sl.SettingError("zoom", f"it must be above 0, not {zoom}", "1 keeps the camera's focal length")
-    if interpolation not in _INTERPOLATIONS:
-        remedy = sl.suggest(str(interpolation), _INTERPOLATIONS)
-        raise sl.SettingError("interpolation", f"{interpolation!r} is not known", remedy)
+    one_of("interpolation", interpolation, _INTERPOLATIONS)
 
 
 def _ports(
@@ -51,7 +50,7 @@ def _ports(
     facts = dict(upstream["image"].facts) if "image" in upstream else {}
     if "encoding" in facts:
         facts["encoding"] = _result_encoding(facts["encoding"])
-    inputs = {"image": sl.Port(sl.Image), "camera": sl.Port(sl.CameraInfo, optional="camera" not in upstream)}
+    inputs = {"image": sl.Port(sl.Image), **needed_once_wired(upstream, camera=sl.CameraInfo)}
     return sl.Ports(inputs=inputs, outputs={"out": sl.Port(sl.Image, facts=facts)})
 
 
@@ -98,7 +97,7 @@ def undistort(
     """
     from sensorline.nodes.vision.remapping import remapper
 
-    ctx = ctx or sl.Context()
+    ctx, (image, _) = ctx or sl.Context(), unwrapped(image)
     _check(zoom, interpolation)
     if intrinsics is not None and distortion is None:
         raise _no_distortion()
@@ -114,7 +113,7 @@ def undistort(
     data = np.require(data, requirements=["C", "A"])
     if data is not image.data:
         ctx.count("bytes_copied", data.nbytes)
-    nearest = interpolation == "nearest" or (interpolation == "auto" and encoding in _DEPTH)
+    nearest = interpolation == "nearest" or (interpolation == "auto" and encoding in METRES_PER_UNIT)
     out, (width, height) = ctx.empty(data.shape, data.dtype), image.size
     remap = remapper(data.dtype.name, data.size // (width * height))
     remap(data.reshape(1, -1), _sources(lens, zoom, image.size), nearest, out.reshape(1, -1))

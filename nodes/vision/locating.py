@@ -1,6 +1,5 @@
 """Where detected objects are in space, from a depth image."""
 
-import math
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -8,17 +7,11 @@ import msgspec
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import needed_once_wired, unwrapped
 from sensorline.nodes.vision import distortion
+from sensorline.nodes.vision.depth_units import check_depth, metres_per_unit
 from sensorline.nodes.vision.intrinsics import Intrinsics, find_camera, matrix_of
-from sensorline.nodes.vision.placing import covered, unwrapped
-
-_METRES_PER_UNIT = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0, "64FC1": 1.0}
-
-
-def _unit(encoding: str) -> float:
-    if encoding not in _METRES_PER_UNIT:
-        raise sl.InputError(f"a depth image must be one of {', '.join(_METRES_PER_UNIT)}, not {encoding}")
-    return _METRES_PER_UNIT[encoding]
+from sensorline.nodes.vision.placing import covered
 
 
 def _rays(camera: sl.CameraInfo, points: sl.Array) -> sl.Array:
@@ -32,12 +25,12 @@ def _rays(camera: sl.CameraInfo, points: sl.Array) -> sl.Array:
     return distortion.rays(lens, camera.size)[pixels[..., 1], pixels[..., 0]]
 
 
-def _ports(*, intrinsics: Intrinsics | None, upstream: Mapping[str, sl.Port]) -> sl.Ports:
+def _ports(*, depth_scale: float | None, intrinsics: Intrinsics | None, upstream: Mapping[str, sl.Port]) -> sl.Ports:
     if intrinsics is not None:
         matrix_of("intrinsics", intrinsics)
-    if encoding := upstream.get("depth", sl.Port()).facts.get("encoding"):
-        _unit(encoding)
-    return sl.Ports()
+    check_depth(upstream.get("depth", sl.Port()).facts.get("encoding"), depth_scale)
+    inputs = {"detections": sl.Message[sl.Detections], "depth": sl.Message[sl.Image]}
+    return sl.Ports(inputs={**inputs, **needed_once_wired(upstream, camera=sl.CameraInfo)})
 
 
 def _warm(*, intrinsics: Intrinsics | None) -> None:
@@ -60,7 +53,7 @@ def boxes_to_3d(
     """Places each detection in 3D, on the ray through its centre, at the depth seen in the middle of its box.
 
     Positions are of the object's visible surface, in the camera's optical frame: x right, y down, z forward.
-    A calibrated camera's distortion is undone, to the nearest pixel.
+    A calibrated camera's distortion is undone, to the nearest pixel. A frame is skipped if a wired input has no match.
 
     Args:
         detections: Boxes in the colour image's pixels.
@@ -78,10 +71,9 @@ def boxes_to_3d(
         metres, NaN where no depth was seen; and `coverage` [N], the share of the pixels read that had a depth.
     """
     (found, meta), (image, depth_meta) = unwrapped(detections), unwrapped(depth)
-    unit = _unit(image.encoding)
-    scale = depth_meta.get("depth_scale", unit) if depth_scale is None else depth_scale
-    if not (0 < scale < math.inf and 0 < inner <= 1 and 0 <= quantile <= 1):
-        raise sl.InputError("depth_scale must be positive, inner above 0 and at most 1, and quantile from 0 to 1")
+    scale = metres_per_unit(image, depth_meta, depth_scale)
+    if not (0 < inner <= 1 and 0 <= quantile <= 1):
+        raise sl.InputError("inner must be above 0 and at most 1, and quantile from 0 to 1")
     width, height = image.size
     if tuple(seen_in := meta.get("source_size", image.size)) != image.size:
         raise sl.InputError(

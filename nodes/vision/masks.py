@@ -1,11 +1,13 @@
 """A segmentation model's output as a mask over the source image."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import needed_once_wired
 from sensorline.nodes.vision.placing import covered, footprint, grid_placements, opened
 
 _MOST = 2**16 - 1
@@ -88,6 +90,11 @@ def _coefficients(detections: sl.Detections, prototypes: sl.Array) -> sl.Array:
     return np.asarray(extra, np.float32)
 
 
+def _ports(upstream: Mapping[str, sl.Port]) -> sl.Ports:
+    return sl.Ports(inputs={"scores": sl.Message[sl.Array], **needed_once_wired(upstream, detections=sl.Detections)})
+
+
+@sl.declare(ports=_ports)
 def decode_mask(
     scores: sl.Message[sl.Array],
     detections: sl.Detections | None = None,
@@ -105,6 +112,7 @@ def decode_mask(
         scores: [N, classes, height, width] of scores; [N, 1, height, width] or [N, height, width] of one object's
             scores, or of integer class numbers; or, with `detections`, the prototypes of a YOLO segmentation model.
         detections: For instance masks: boxes with their mask coefficients, from `decode_boxes` with `extra` set.
+            Where it is wired, a frame that has none to match is skipped.
         threshold: With one channel or with instances, a pixel belongs to the object above this. 0 suits logits, and
             0.5 probabilities.
         channels_last: The scores are [N, height, width, classes].

@@ -1,23 +1,15 @@
 """Where a model's input lay in the source image, from the `meta` that `image_to_tensor` writes."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 import sensorline as sl
-
-T = TypeVar("T")
-Meta = Mapping[str, Any]
-
-
-def unwrapped(given: sl.Message[T]) -> tuple[T, Meta]:
-    """A value and its `meta`. A caller with no graph may give the bare value."""
-    return (given.value, given.meta) if isinstance(given, sl.Message) else (given, {})
+from sensorline.nodes.arguments import Meta, unwrapped
 
 
 def opened(tensor: Any) -> tuple[sl.Array, Meta]:
-    """The same for an array of numbers."""
+    """An array of numbers and its `meta`, from a message or a bare array."""
     value, meta = unwrapped(tensor)
     array = np.asarray(value)
     if not np.can_cast(array.dtype, np.float64):

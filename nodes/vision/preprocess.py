@@ -6,23 +6,23 @@ from typing import Any, Literal
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import needed_once_wired, unwrapped
 from sensorline.nodes.vision.color import blank_image, channel_order
 from sensorline.nodes.vision.fitting import fill, mean_color, open_source
 from sensorline.nodes.vision.intrinsics import fitted, is_calibrated
 from sensorline.nodes.vision.recipe import Anchor, Channels, Dtype, Fit, Interpolation, Layout, Recipe, make_recipe
 
-_LIKELY_ENCODINGS = (
-    "rgb8",
-    "mono16",
-)  # warmed where the source cannot tell, like a bag. rgb8 stands for all 8-bit ones
+# Warmed where nothing tells the encoding; rgb8 stands for every 8-bit colour order, and grey. There are seven more
+# kernels, and each takes seconds to compile.
+_LIKELY_ENCODINGS = ("rgb8", "mono16")
 
 
 def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl.Ports:
     recipe, upstream = make_recipe(*(settings[name] for name in Recipe._fields)), upstream or {}
     known = upstream["image"].facts if "image" in upstream else {}
     size, encoding = recipe.size or known.get("size"), known.get("encoding")
-    if encoding:
-        channel_order(encoding)
+    for expected in filter(None, [encoding, *settings["encodings"]]):
+        channel_order(expected)
     facts = {
         **{name: getattr(recipe, name) for name in ("channels", "layout", "fit", "anchor")},
         **({"size": list(size)} if size else {}),
@@ -33,8 +33,7 @@ def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl
     shape = recipe.shape("boxes" if "boxes" in upstream else 1, *(size or (None, None)))
     inputs = {
         "image": sl.Port(sl.Image),
-        # Once wired it is required: with no match the call is skipped, rather than fitting the whole image.
-        "boxes": sl.Port(sl.Detections | np.ndarray, optional="boxes" not in upstream),
+        **needed_once_wired(upstream, boxes=sl.Detections | np.ndarray),
         "camera": sl.Port(sl.CameraInfo, optional=True),
     }
     out = sl.Port(np.ndarray, dtype=recipe.dtype, shape=shape, facts=facts)
@@ -45,7 +44,8 @@ def _ports(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> sl
 def _warm(upstream: Mapping[str, sl.Port] | None = None, **settings: Any) -> None:
     upstream = upstream or {}
     facts = upstream.get("image", sl.Port()).facts
-    for encoding in [facts["encoding"]] if "encoding" in facts else _LIKELY_ENCODINGS:
+    known = [*settings["encodings"], *([facts["encoding"]] if "encoding" in facts else [])]
+    for encoding in known or _LIKELY_ENCODINGS:
         if "size" in facts and "boxes" not in upstream:
             width, height = (side + side % 2 for side in facts["size"])
             image_to_tensor(blank_image(encoding, width, height), **settings)
@@ -71,6 +71,7 @@ def image_to_tensor(
     layout: Layout = "nchw",
     dtype: Dtype = "float32",
     interpolation: Interpolation = "bilinear",
+    encodings: tuple[str, ...] = (),
     ctx: sl.Context | None = None,
 ) -> sl.Message[np.ndarray]:
     """Makes a model's input from an image, or from each box in it.
@@ -99,6 +100,9 @@ def image_to_tensor(
         dtype: `float32`, `float16` or `uint8` (rounded and clipped).
         interpolation: `bilinear`, `area` and `nearest` are OpenCV's. `nearest_exact` takes the pixel under each
             output's centre, where `nearest` leans up and left. `antialias` is the bilinear of Pillow and torchvision.
+        encodings: Those to prepare kernels for before the run. Built-in sources tell their own; after a graph input or
+            your own node, 8-bit colour and grey and 16-bit pixels are prepared unless this says otherwise. Any other
+            holds up its first frame, which is counted as `cold_kernels`.
 
     Returns:
         The tensor, with a row per box or else one row. Its `meta` holds `to_source`, float64 [N, 2, 3], which maps
@@ -106,7 +110,7 @@ def image_to_tensor(
         `source_size` as (width, height); and, with a calibrated camera, each row's intrinsics as `K`, float64
         [N, 3, 3]. Both matrices are zero for a box with no area.
     """
-    ctx = ctx or sl.Context()
+    ctx, (image, _) = ctx or sl.Context(), unwrapped(image)
     recipe = make_recipe(size, fit, anchor, channels, scale, mean, std, pad, layout, dtype, interpolation)
     if not isinstance(image, sl.Image):
         raise sl.InputError(f"image is a {type(image).__name__}. Wrap pixels as sl.Image(array, encoding='rgb8')")

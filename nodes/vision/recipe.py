@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 import sensorline as sl
+from sensorline.nodes.arguments import one_of
 
 Fit = Literal["stretch", "letterbox", "crop"]
 Anchor = Literal["center", "top_left"]
@@ -80,11 +81,11 @@ def make_recipe(*settings: Any) -> Recipe:
 
 def _checked(*settings: Any) -> Recipe:
     given = dict(zip(Recipe._fields, settings, strict=True))
+    if isinstance(given["dtype"], np.dtype) or given["dtype"] in (np.float32, np.float16, np.uint8):
+        given["dtype"] = np.dtype(given["dtype"]).name
     for name, hint in _CHOICES.items():
-        if not isinstance(given[name], str) or given[name] not in get_args(hint):
-            choices = {choice.lower() for choice in get_args(hint)}
-            raise sl.SettingError(name, f"{given[name]!r} is not known", sl.suggest(str(given[name]), choices))
-        given[name] = given[name].lower()
+        given[name] = str(given[name]).lower()
+        one_of(name, given[name], {choice.lower() for choice in get_args(hint)})
     depth = 1 if given["channels"] == "gray" else 3
     if given["size"] is not None:
         given["size"] = checked_size(given["size"])

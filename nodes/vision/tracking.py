@@ -1,5 +1,6 @@
 """Identities for detections, kept from frame to frame."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.vision.assignment import best_pairs
 from sensorline.nodes.vision.boxes import Fraction
 from sensorline.nodes.vision.selection import select
 
@@ -46,7 +48,7 @@ class Track:
     """Gives each detection an id that stays with its object.
 
     A constant-velocity Kalman filter predicts every track's box at the frame's stamp, so dropped frames and uneven
-    rates are allowed for. Detections are paired with predictions by overlap, the largest first; confident ones are
+    rates are allowed for. Detections are paired with predictions for the greatest total overlap; confident ones are
     paired before weak ones, and confirmed tracks before new ones. The same input always gives the same ids.
 
     Args:
@@ -118,15 +120,15 @@ class Track:
         )
 
     def _pair(self, overlaps: sl.Array, confident: sl.Array, confirmed: sl.Array) -> sl.Array:
-        """Each detection's track, or -1. Ties go to the earlier detection and the older track."""
-        rows, columns = np.nonzero((overlaps >= self.iou) & (overlaps > 0))
-        order = np.lexsort((-overlaps[rows, columns], ~confirmed[columns], ~confident[rows]))
-        owners, taken = [-1] * len(overlaps), set()
-        for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
-            if owners[row] < 0 and column not in taken:
-                owners[row] = column
-                taken.add(column)
-        return np.array(owners, np.int64)
+        """Each detection's track, or -1."""
+        weights = np.where(overlaps >= self.iou, overlaps, 0.0)
+        owners = np.full(len(weights), -1, np.int64)
+        for detections, tracks in itertools.product((confident, ~confident), (confirmed, ~confirmed)):
+            if detections.any() and tracks.any():
+                rows, columns = best_pairs(weights * (detections[:, None] & tracks))
+                owners[rows] = columns
+                weights[rows], weights[:, columns] = 0, 0
+        return owners
 
 
 def _correct(tracks: sl.Array, which: sl.Array, error: sl.Array, dt: sl.Array) -> None:

@@ -1,13 +1,14 @@
 import collections
 import threading
 
+import numpy as np
 import pytest
 
 import sensorline as sl
 
 
 class Observed(sl.Context):
-    """Keeps its `counts`, and asks the node to stop once `stop` is set."""
+    """Keeps its `counts`, hands out dirty memory as a pool does, and asks the node to stop once `stop` is set."""
 
     def __init__(self):
         super().__init__()
@@ -15,6 +16,11 @@ class Observed(sl.Context):
 
     def count(self, name, amount=1):
         self.counts[name] += amount
+
+    def empty(self, shape, dtype=np.float64):
+        array = super().empty(shape, dtype)
+        array.reshape(-1).view(np.uint8).fill(0x7B)
+        return array
 
     def wait(self, seconds):
         return self.stop.wait(seconds)

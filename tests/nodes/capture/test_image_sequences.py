@@ -153,3 +153,13 @@ def test_damaged_and_oversized_images_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(sl.InputError, match=message):
             next(images(path=path))
+
+
+def test_depth_may_be_asked_for_by_name_but_is_never_made_from_a_picture(tmp_path):
+    PIL.Image.fromarray(depth := np.array([[0, 40000]], np.uint16)).save(tmp_path / "depth.png")
+    PIL.Image.fromarray(np.zeros((1, 2), np.uint8)).save(tmp_path / "grey.png")
+    for encoding in ("mono16", "16UC1"):
+        assert next(images(path=tmp_path / "depth.png", encoding=encoding)).value == sl.Image(depth, encoding=encoding)
+    for name, encoding in (("depth.png", "32FC1"), ("grey.png", "mono16")):
+        with pytest.raises(sl.SettingError, match=name):
+            next(images(path=tmp_path / name, encoding=encoding))

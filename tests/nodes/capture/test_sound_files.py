@@ -25,8 +25,8 @@ def test_a_real_recording_equals_the_standard_librarys_reading(data):
     assert np.array_equal(joined(messages), expected)
     assert [m.stamp for m in messages] == [32_000_000 * i for i in range(len(messages))]
     assert {len(m.value.data) for m in messages[:-1]} == {512} and messages[0].meta == {"frame": "mic"}
-    port = audio.ports(path=path, sample_rate=None, chunk=512, speed=None).outputs["out"]
-    assert (port.count, port.facts) == (len(messages), {"sample_rate": 16000})
+    port = audio.ports(path=path, sample_rate=None, chunk=512, mono=False, speed=None).outputs["out"]
+    assert (port.count, port.facts) == (len(messages), {"sample_rate": 16000, "channels": 1})
 
 
 @pytest.mark.parametrize("name", ["É.WAV", "a.flac", "a.aiff"])
@@ -69,7 +69,29 @@ def test_bad_files_and_settings(tmp_path, data):
     for settings, message in (
         ({"path": tmp_path / "a.wav"}, "cannot be read as audio"),
         ({"path": data / "video/intel/person.mp4"}, "holds no audio"),
-        ({"path": data / "audio/gtcrn_mix.wav", "chunk": 0}, "chunk: 0 is not"),
+        ({"path": data / "audio/gtcrn_mix.wav", "chunk": 0}, "chunk: .* not 0"),
     ):
         with pytest.raises(sl.InputError, match=message):
             next(audio(**settings))
+
+
+def test_a_chunk_may_be_a_duration(tmp_path):
+    scipy.io.wavfile.write(path := tmp_path / "tone.wav", 44100, tone(44100, 0.05))
+    assert [len(m.value.data) for m in audio(path=path, chunk="20ms")] == [882, 882, 441]
+    assert len(next(audio(path=path, chunk="0.032s", sample_rate=16000)).value.data) == 512
+    for wrong in ("20", "1ns", 0, 0.5):
+        with pytest.raises(sl.SettingError, match="chunk"):
+            next(audio(path=path, chunk=wrong))
+
+
+def test_stereo_sound_into_a_model_of_one_channel_is_caught_before_launch(tmp_path, data):
+    scipy.io.wavfile.write(path := tmp_path / "stereo.wav", 16000, np.zeros((1024, 2), np.float32))
+    model = {"model": str(data / "models/gtcrn/gtcrn_simple.onnx")}
+    model["state"] = {f"{name}_cache": f"{name}_cache_out" for name in ("conv", "tra", "inter")}
+    nodes = {
+        "sound": {"uses": "audio", "with": {"path": str(path)}},
+        "spectrum": {"uses": "stft", "inputs": "sound"},
+        "model": {"uses": "onnx", "inputs": {"mix": "spectrum"}, "with": model},
+    }
+    with pytest.raises(sl.GraphError, match=r"\[2, 257, 1, 2\]"):
+        sl.run({"version": 1, "nodes": nodes}, placement="single")

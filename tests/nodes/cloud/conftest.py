@@ -1,30 +1,12 @@
-import collections
-
 import numpy as np
 import pytest
 
 import sensorline as sl
 
 
-class Counting(sl.Context):
-    """Keeps its counts, and hands out dirty memory, as a pool does."""
-
-    def __init__(self):
-        super().__init__()
-        self.counts = collections.Counter()
-
-    def count(self, name, amount=1):
-        self.counts[name] += amount
-
-    def empty(self, shape, dtype=np.float64):
-        array = super().empty(shape, dtype)
-        array.reshape(-1).view(np.uint8).fill(0x7B)
-        return array
-
-
 @pytest.fixture
-def ctx():
-    return Counting()
+def ctx(observed):
+    return observed()
 
 
 @pytest.fixture(scope="session")

@@ -123,3 +123,23 @@ def test_only_finite_points_in_front_are_seen(seed, messy):
     points, depth = project_to_image(messy(seed), intrinsics=PINHOLE, size=(160, 120))
     assert np.isfinite(points.xyz).all() and np.isfinite(depth.data).all() and np.all(points.fields["depth"] > 0)
     assert not project_to_image(sl.PointCloud([]), intrinsics=PINHOLE, size=(8, 8)).depth.data.any()
+
+
+def test_units_per_metre_are_not_taken_for_metres_per_unit():
+    with pytest.raises(sl.SettingError, match=r"Write 0\.0002"):
+        depth_to_cloud(sl.Image(np.ones((2, 2), np.uint16), encoding="16UC1"), intrinsics=PINHOLE, depth_scale=5000)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shape", "code"),
+    [
+        ("mono8", (4, 6), cv2.COLOR_GRAY2RGB),
+        ("8UC3", (4, 6, 3), cv2.COLOR_BGR2RGB),
+        ("yuyv", (4, 6, 2), cv2.COLOR_YUV2RGB_YUYV),
+    ],
+)
+def test_any_picture_colours_the_points(encoding, shape, code):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    depth = sl.Image(np.arange(24, dtype=np.uint16).reshape(4, 6), encoding="16UC1")
+    cloud = depth_to_cloud(depth, sl.Image(pixels, encoding=encoding), intrinsics=PINHOLE)
+    np.testing.assert_allclose(cloud.fields["rgb"], cv2.cvtColor(pixels, code).reshape(-1, 3)[1:].astype(int), atol=1)

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import sensorline as sl
-from sensorline.nodes.cloud import deskew, pillarize, project_to_image, range_image, transform
+from sensorline.nodes.cloud import (
+    crop_box,
+    deskew,
+    pillarize,
+    project_to_image,
+    range_image,
+    transform,
+    voxel_downsample,
+)
 
 LENS = {"intrinsics": [100, 100, 80, 60], "size": [160, 120], "rotation": [0.5, -0.5, 0.5, 0.5]}
 
@@ -44,7 +52,7 @@ def test_a_graph_gives_what_direct_calls_give(placement):
     assert (got.value, got.stamp, dict(got.meta)) == (moved.value, 10**9, {"frame": "base", "deskewed": True})
     np.testing.assert_array_equal(out["pillars"][0].value, pillarize(moved.value).pillars)
     np.testing.assert_array_equal(out["ranges"][0].value, range_image(moved.value).tensor)
-    assert out["depth"][0].value == project_to_image(moved, **LENS).depth
+    assert out["depth"][0].value == project_to_image(moved, **LENS).depth.value
 
 
 def test_a_realsense_bag_becomes_clouds_with_no_settings_and_no_copies(data):
@@ -73,3 +81,27 @@ def test_the_check_lists_bad_settings_before_anything_runs():
     with pytest.raises(sl.GraphError) as raised:
         run(nodes, {}, {"cloud": "PointCloud"}, {"cloud": []})
     assert all(word in str(raised.value) for word in ("size", "radians", "intrinsics"))
+
+
+def test_depth_that_is_projected_into_another_camera_is_in_its_frame_and_in_metres():
+    lens = {"intrinsics": [8, 8, 3.5, 3.5]}
+    wires = {"cloud": "points", "pose": "inputs/pose"}
+    nodes = {
+        "points": {"uses": "depth_to_cloud", "inputs": "inputs/depth", "with": lens},
+        "seen": {"uses": "project_to_image", "inputs": wires, "with": {**lens, "size": [8, 8]}},
+        "again": {"uses": "depth_to_cloud", "inputs": "seen/depth", "with": lens},
+    }
+    wall = sl.Image(np.full((8, 8), 2000, np.uint16), encoding="16UC1")
+    inputs = {
+        "depth": [sl.Message(wall, 0, {"frame": "left", "depth_scale": 0.001})],
+        "pose": [sl.Message(sl.Pose([0, 0, 1], parent="right", child="left"), 0)],
+    }
+    out = run(nodes, {"points": "seen/points", "again": "again"}, {"depth": "Image", "pose": "Pose"}, inputs)
+    assert [out[name][0].meta["frame"] for name in ("points", "again")] == ["left", "right"]
+    assert set(out["again"][0].value.xyz[:, 2]) == {3}
+
+
+def test_a_filter_takes_a_message_as_a_source_yields_it(messy):
+    cloud = messy(0)
+    assert crop_box(sl.Message(cloud, 5)) == crop_box(cloud)
+    assert voxel_downsample(sl.Message(cloud, 5), size=1) == voxel_downsample(cloud, size=1)

@@ -227,3 +227,18 @@ def test_a_run_that_fails_to_start_leaves_the_last_runs_file(tmp_path, sink, nam
     assert (tmp_path / name).read_text() == "precious"
     with pytest.raises(sl.SettingError, match="is a file, where a folder is needed"):
         sink(path=tmp_path / name / name)
+
+
+def test_unnamed_channels_are_written_as_opencv_reads_them(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+    write_images(sl.Message(sl.Image(pixels, encoding="8UC3"), 0), path=tmp_path)
+    np.testing.assert_array_equal(cv2.imread(str(next(tmp_path.iterdir()))), pixels)
+
+
+def test_an_organised_cloud_keeps_its_grid_only_while_it_has_every_point(tmp_path, data):
+    [whole] = clouds(path=data / "rgbd/pcl_kinect")
+    [valid] = clouds(path=data / "rgbd/pcl_kinect", drop_invalid=True)
+    assert (whole.meta, valid.meta) == ({"grid": (640, 480)}, {})
+    for stamp, cloud in enumerate([whole.value, valid.value]):
+        write_clouds(sl.Message(cloud, stamp, whole.meta), path=tmp_path)
+    assert [message.meta for message in clouds(path=tmp_path)] == [{"grid": (640, 480)}, {}]

@@ -100,8 +100,8 @@ def test_holes_and_points_behind_the_camera_or_out_of_range_are_left_out():
         ({"rotation": (0, 0, 0, 0)}, "is no rotation"),
         ({"translation": (0, 0, 0), "pose": POSE}, "Keep only one"),
         ({"pose": sl.Pose([np.nan, 0, 0])}, "not finite"),
-        ({"depth_scale": 0}, "above 0"),
-        ({"depth": sl.Image(np.zeros((4, 4, 3), np.uint8), encoding="rgb8")}, "Wire a depth image"),
+        ({"depth_scale": 0}, "positive"),
+        ({"depth": sl.Image(np.zeros((4, 4, 3), np.uint8), encoding="rgb8")}, "a depth image must be"),
     ],
 )
 def test_missing_or_wrong_geometry_is_named(settings, words):
@@ -109,3 +109,9 @@ def test_missing_or_wrong_geometry_is_named(settings, words):
     good = {"depth": depth, "depth_intrinsics": KINECT, "color_intrinsics": KINECT, "size": (4, 4)}
     with pytest.raises(sl.InputError, match=words):
         align_depth(**good | settings)
+
+
+def test_a_scale_that_was_set_travels_on_with_the_depth():
+    depth = sl.Image(np.full((4, 4), 5000, np.uint16), encoding="16UC1")
+    lenses = {"depth_intrinsics": (4, 4, 2, 2), "color_intrinsics": (4, 4, 2, 2), "size": (4, 4)}
+    assert align_depth(depth, depth_scale=0.0002, **lenses).meta["depth_scale"] == 0.0002

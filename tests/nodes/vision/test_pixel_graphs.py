@@ -74,6 +74,8 @@ def test_depth_is_aligned_with_a_straightened_image_from_wired_calibrations():
     [
         ("image_to_tensor", {"std": [1, 0, 1]}, "cannot be 0"),
         ("image_to_tensor", {"size": [0, 4]}, "out of range"),
+        ("image_to_tensor", {"encodings": ["yuv420"]}, "yuv420p"),
+        ("align_depth", {"depth_scale": 1000, "size": [4, 4], "color_intrinsics": [1, 1, 0, 0]}, "Write 0.001"),
         ("undistort", {"intrinsics": [1, 1, 0, 0]}, "Also set distortion"),
         ("undistort", {"distortion": [1, 1, 1, 1, 1], "model": "fisheye"}, "at most 4"),
         ("align_depth", {}, "nothing describes the colour camera"),
@@ -116,3 +118,35 @@ print(warmed, resampler.cache_info().currsize)
 
 def test_warming_prepares_the_one_kernel_that_the_first_frame_needs():
     assert subprocess.check_output([sys.executable, "-c", WARMING], text=True).split() == ["1", "1"]
+
+
+def test_an_encoding_that_was_not_expected_is_counted_and_one_that_was_named_is_warm():
+    size = {"size": [40, 40]}
+    nodes = graph(
+        {"frames": "Image", "depth": "Image"},
+        told={"uses": "image_to_tensor", "inputs": "inputs/frames", "with": {**size, "encodings": ["nv12"]}},
+        untold={"uses": "image_to_tensor", "inputs": "inputs/depth", "with": size},
+    )
+    depth = sl.Message(sl.Image(np.ones((48, 64), np.float32), encoding="32FC1"), 0)
+    stats = sl.run(nodes, inputs={"frames": frames(("nv12", (72, 64))), "depth": [depth]}).stats["nodes"]
+    assert [stats[name]["counters"].get("cold_kernels", 0) for name in ("told", "untold")] == [0, 1]
+
+
+FOUND = sl.Detections([[0, 0, 9, 9]], scores=[1], classes=[0], fields={"extra": np.ones((1, 2))})
+DEPTH = sl.Image(np.full((48, 64), 900, np.uint16), encoding="16UC1")
+
+
+@pytest.mark.parametrize(
+    ("uses", "settings", "always", "late"),
+    [
+        ("decode_mask", {}, {"scores": np.ones((1, 2, 16, 16), np.float32)}, {"detections": FOUND}),
+        ("decode_boxes", {"format": "corners"}, {"predictions": FOUND.boxes}, {"scores": FOUND.scores}),
+        ("boxes_to_3d", {}, {"detections": FOUND, "depth": DEPTH}, {"camera": CAMERA}),
+    ],
+)
+def test_a_frame_is_skipped_where_a_wired_input_that_changes_its_meaning_has_no_match(uses, settings, always, late):
+    values = always | late
+    node = {"uses": uses, "inputs": {name: f"inputs/{name}" for name in values}, "with": settings}
+    sent = {name: [sl.Message(value, stamp) for stamp in range(name in late, 2)] for name, value in values.items()}
+    nodes = graph({name: type(value).__name__ for name, value in values.items()}, node=node)
+    assert [message.stamp for message in sl.run(nodes, inputs=sent, placement="single")["node"]] == [1]

@@ -24,7 +24,7 @@ class Counting(sl.Context):
         return self.given
 
     def count(self, name, amount=1):
-        self.copied += amount
+        self.copied += amount * (name == "bytes_copied")
 
 
 def noise(*shape, dtype=np.uint8, seed=0):
@@ -335,3 +335,11 @@ def test_a_wrong_setting_is_named(settings, words):
 def test_an_image_that_is_no_picture_is_refused(shape, encoding, words):
     with pytest.raises(sl.InputError, match=words):
         image_to_tensor(sl.Image(np.zeros(shape, np.uint8), encoding=encoding), size=(4, 4))
+
+
+def test_numpys_dtypes_capitals_and_a_sources_message_are_taken():
+    image = sl.Image(noise(40, 48, 3), encoding="rgb8")
+    wanted = image_to_tensor(image, size=[8, 8], channels="bgr", dtype="float16").value
+    for dtype in (np.float16, np.dtype("float16")):
+        got = image_to_tensor(sl.Message(image, 5), size=[8, 8], channels="BGR", dtype=dtype).value
+        np.testing.assert_array_equal(got, wanted, strict=True)

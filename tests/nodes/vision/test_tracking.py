@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
 import sensorline as sl
 from sensorline.nodes.vision import track
+from sensorline.nodes.vision.assignment import best_pairs
 
 
 def step(tracker, seconds, lefts, scores=None, classes=None):
@@ -79,3 +81,20 @@ def test_it_works_with_no_graph_and_passes_over_boxes_that_are_not_finite():
     for _ in range(3):
         tracked = tracker(found)
         assert (tracked.boxes.tolist(), tracked.fields["id"].tolist()) == ([[0, 0, 9, 9]], [1])
+
+
+def test_neighbours_keep_their_ids_when_the_camera_jerks_one_nearer_to_the_others_place():
+    tracker = track()
+    assert ids(tracker, 0, [0, 30]) == [1, 2]
+    assert ids(tracker, 0.1, [20, 50]) == [1, 2]
+
+
+def test_pairs_have_the_total_that_scipy_finds():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        shape = random.integers(0, 14, 2)
+        weights = random.random(shape).round(random.integers(1, 4)) * (random.random(shape) < random.random())
+        rows, columns = best_pairs(weights)
+        assert len(set(rows)) == len(set(columns)) == len(rows) and weights[rows, columns].all()
+        best = weights[linear_sum_assignment(weights, maximize=True)].sum()
+        assert weights[rows, columns].sum() == pytest.approx(best)
