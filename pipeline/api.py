@@ -169,8 +169,13 @@ class Pipeline:
         """Blocks until the graph ends by itself. Raises its failure, or `Timeout` after `timeout` seconds."""
         self._run.wait(timeout)
 
+    def stop(self) -> None:
+        """Ends the sources and inputs, and so the outputs. It does not wait, and is safe in a signal handler."""
+        if self._last is not None:
+            self._last.stop()
+
     def close(self) -> None:
-        """Stops cleanly, as leaving the block does."""
+        """Stops cleanly and waits for the end, as leaving the block does."""
         if self._last is not None:
             self._last.stop()
             _join(self._last, quietly=self._last.application.error_seen)
@@ -188,6 +193,8 @@ class Pipeline:
 
 def _join(running: Run, quietly: bool) -> None:
     """Waits for the end. An interruption of the wait ends the run at once."""
+    if running.pid != os.getpid():  # a forked child has none of the run's threads
+        return
     try:
         running.wait()
     except BaseException as error:

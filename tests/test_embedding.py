@@ -212,3 +212,29 @@ def test_run_names_a_missing_input_and_raises_the_feeders_own_error():
         sl.run(graph(), placement="single")
     with pytest.raises(KeyError, match="mine"):
         sl.run(graph(), inputs={"x": broken()}, placement="single")
+
+
+def test_an_unread_output_of_small_views_does_not_use_up_the_memory():
+    with sl.Pipeline(graph(["read", "unread"], "corner") | {"memory": "40MB"}, placement="single") as pipeline:
+        for index in range(200):
+            pipeline.input("x").send(np.zeros(10**6, np.uint8), stamp=index)
+            assert pipeline.output("read").get(60).stamp == index
+
+
+def test_a_refused_value_does_not_use_up_its_stamp():
+    with sl.Pipeline(graph(), placement="single") as pipeline:
+        with pytest.raises(sl.InputError):
+            pipeline.input("x").send({1}, stamp=5)
+        pipeline.input("x").send(1, stamp=5)
+        assert pipeline.output("y").get(60).stamp == 5
+
+
+@pytest.mark.parametrize("method", ["stop", "close"])
+def test_a_signal_handler_may_end_a_pipeline_that_is_being_read(method):
+    with sl.Pipeline(graph(), placement="single") as pipeline:
+        before = signal.signal(signal.SIGUSR2, lambda *_: getattr(pipeline, method)())
+        threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR2)).start()
+        try:
+            assert list(pipeline.output("y")) == []
+        finally:
+            signal.signal(signal.SIGUSR2, before)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import math
+import os
 import signal
 import sys
 import time
@@ -108,13 +109,17 @@ def _stop_on_signals() -> Iterator[Callable[[Run], None]]:
     """The first Ctrl-C or SIGTERM drains the graph, and a second ends it at once."""
     runs: list[Run] = []
     times: list[float] = []
+    pid = os.getpid()
 
     def act() -> None:
         # `timeout` and some terminals signal both the process and its group, which is still one request.
         for run in runs if times else ():
             run.kill() if times[-1] - times[0] > 0.05 else run.stop()
 
-    def handle(*_: object) -> None:
+    def handle(number: int, _: object) -> None:
+        if os.getpid() != pid:  # a child that a node has forked
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         times.append(time.monotonic())
         act()
 

@@ -30,7 +30,8 @@ class Context:
     def empty(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.float64) -> Array:
         """An uninitialised, 64-byte aligned array that every consumer reads in place. Never blocks.
 
-        Emitting it, or a view of it, makes it read-only for good, so ask for a new one in each call.
+        Emitting it, or a view of it, makes it read-only for good, so ask for a new one in each call. Other views
+        that were taken earlier stay writable, and must not be written any more.
         """
         return aligned_empty(shape, dtype)
 

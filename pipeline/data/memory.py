@@ -52,17 +52,24 @@ def address_of(array: Array) -> int:
     return address
 
 
+def lineage(array: Array) -> list[Any]:
+    """An array, and each thing in turn whose memory it views."""
+    found: list[Any] = [array]
+    while True:
+        last = found[-1]
+        if isinstance(last, np.ndarray) or type(last).__name__ == "DummyArray":  # which `as_strided` puts between
+            base = last.base
+        else:
+            base = last.obj if type(last) is memoryview else None
+        if base is None:
+            return found
+        found.append(base)
+
+
 def owner_of(array: Array) -> object:
     """The object at the end of an array's chain of bases, or None if NumPy allocated the memory."""
-    base = array.base
-    while base is not None:
-        if isinstance(base, np.ndarray):
-            base = base.base
-        elif type(base) is memoryview:
-            base = base.obj
-        else:
-            return base
-    return None
+    last = lineage(array)[-1]
+    return None if isinstance(last, np.ndarray) else last
 
 
 def adopt(array: Array) -> Array:

@@ -14,6 +14,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -145,7 +146,7 @@ def pack(value: Any, array: Callable[[Array], Any] = inline, name: Callable[[typ
     if isinstance(value, np.generic):
         return value.item() if value.dtype.kind in "SU" else [NUMBER, dtype_name(value.dtype), value.tobytes()]
     if isinstance(value, enum.Enum):
-        return [ENUM, name(kind), value.name]
+        return [ENUM, name(kind), value.name or ""]
     if kind is complex:
         return [COMPLEX, value.real, value.imag]
     if isinstance(value, Mapping):
@@ -205,6 +206,9 @@ def _unpack(tree: Any, elsewhere: Any, find: Callable[[str], type | None], trust
         return texts
     if tag == ENUM:
         members = find(tree[1])
+        if members is not None and issubclass(members, enum.Flag):  # `A|B`, perhaps with a number for unnamed bits
+            parts = [members(int(p, 0)) if p[0].isdigit() else members[p] for p in tree[2].split("|") if p]
+            return functools.reduce(operator.or_, parts, members(0))
         return members[tree[2]] if isinstance(members, enum.EnumMeta) else tree[2]
     items = [item if type(item) in _PLAIN else _unpack(item, elsewhere, find, trusted) for item in tree[1:]]
     if tag == LIST:

@@ -212,7 +212,10 @@ class _Check:
     def _warn_of_restarts(self, nodes: dict[str, NodePlan]) -> None:
         for node in nodes.values():
             if node.restart and self._placement == "single":
-                self._faults.warn(node.where, f"node '{node.name}' cannot be restarted under the placement 'single'")
+                text = (
+                    f"under the placement 'single', node '{node.name}' is restarted after an exception, but not a crash"
+                )
+                self._faults.warn(node.where, text)
             elif node.restart and node.replicas == 1:
                 others = [f"'{n.name}'" for n in nodes.values() if n.process == node.process and not n.restart]
                 if others:

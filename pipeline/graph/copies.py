@@ -19,7 +19,8 @@ class Copy:
 
 
 def process_of(plan: Plan, node: str) -> str:
-    return APPLICATION if node in (INPUTS, OUTPUTS) else plan.nodes[node].process
+    """The graph's inputs, outputs and taps are the application's."""
+    return plan.nodes[node].process if node in plan.nodes else APPLICATION
 
 
 def ports_of(plan: Plan, edge: EdgePlan) -> tuple[PortPlan, PortPlan]:

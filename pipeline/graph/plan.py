@@ -38,6 +38,10 @@ class Restart(Struct, frozen=True, kw_only=True):
     times: int
     backoff: int = 100_000_000
 
+    def wait(self, number: int) -> int:
+        """Before restart `number`, which counts from 1."""
+        return self.backoff << min(number - 1, 10)
+
 
 class Restarted(Struct, frozen=True):
     """A restart to repeat in a replay: after the trigger stamped `after`, each input resumes at its stamp."""

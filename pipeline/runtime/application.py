@@ -52,13 +52,15 @@ class Application:
 
     @contextlib.contextmanager
     def waits_for(self, actor: object, waits: Waits) -> Iterator[None]:
-        self.waiting[actor] = waits
+        outer, self.waiting[actor] = self.waiting.get(actor), waits  # a signal handler may wait within a wait
         try:
             self.relieve()
             self.engine.flush(credits=True)
             yield
         finally:
             del self.waiting[actor]
+            if outer is not None:
+                self.waiting[actor] = outer
 
     def block(
         self,

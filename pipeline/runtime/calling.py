@@ -70,7 +70,6 @@ class CallTask(Task):
         self._since = 0
         self._yields: Iterator[Any] | None = None
         self._paused = False  # in a generator, flushing, backing off or finished: no trigger is taken
-        self._flushed = False
         self._resume_at = 0
         self._meta: Mapping[str, Any] = NO_META
         self._lost = 0
@@ -78,7 +77,7 @@ class CallTask(Task):
         self._restarts = deque(node.restarted)
         self._spent = _SLOW
         self._heard = BEGINNING
-        self._window_check = 1024
+        self._window_check = 8
 
     def build(self) -> None:
         super().build()
@@ -221,7 +220,7 @@ class CallTask(Task):
                 outlet.promise(END if value.stamp == END else as_stamp(value.stamp))
                 continue
             stamp = trigger_stamp if stamp is None else as_stamp(stamp)
-            if self._flushed and stamp == trigger_stamp:
+            if self.winding_up and (stamp == trigger_stamp or (stamp > trigger_stamp and not self._generator)):
                 stamp = max(stamp, outlet.floor, self.trigger.final if not self._generator else stamp)
             if stamp < trigger_stamp and not self._generator:
                 raise InputError(
@@ -244,7 +243,7 @@ class CallTask(Task):
             self._restart_when_due()
             return
         bound = trigger.bound()
-        if not self._flushed:
+        if not self.winding_up:
             self._absorb(bound, False)
             self._promise(bound)
         if trigger.progress == END and not trigger.queue:
@@ -270,26 +269,26 @@ class CallTask(Task):
         try:
             item = self._guarded(next, self._yields, _DONE)
         except Exception as error:
-            if self._flushed:
+            if self.winding_up:
                 raise
             self._recover(error)
             item = _DONE
         self._spent += self.engine.now - start
-        if not self._resume_at and not self._flushed:
+        if not self._resume_at and not self.winding_up:
             self.cells[c.COMPLETED] = stamp
         if item is not _DONE:
             self._emit(item, stamp)
             self.engine.flush()
         else:
-            self._yields, self._paused = None, self._flushed or bool(self._resume_at)
-            if not self._flushed:
+            self._yields, self._paused = None, self.winding_up or bool(self._resume_at)
+            if not self.winding_up:
                 self.timed(self.engine.now - self._spent, self.engine.now)
         self.ready = True
 
     def _wind_up(self) -> None:
-        if not self._flushed:
+        if not self.winding_up:
             self._repeat_restarts(END)
-            self._flushed = self._paused = self.ready = True
+            self.winding_up = self._paused = self.ready = True
             if self.built.flush is not None:
                 self.engine.flush()
                 result = self._guarded(self.built.flush)
@@ -310,23 +309,28 @@ class CallTask(Task):
             self.tolerate(error, self.ctx.stamp, "skipped a call")
         elif self.may_restart_here(error):
             stamp = self.ctx.stamp
-            resume = {s.name: stamp + s.inlet.edge.offset + 1 for s in self.sides if s.window is not None}
-            event = {
-                "node": self.name,
-                "after": self.cells[c.COMPLETED],
-                "resume": {self._trigger_name: stamp + 1} | resume,
-            }
-            self.engine.report({"kind": "restart", **event})
+            resume = {self._trigger_name: stamp + 1}
+            for side in self.sides:
+                if side.window is not None:  # it went with the failed call
+                    resume[side.name] = stamp + side.inlet.edge.offset + 1
+                    side.forget(resume[side.name])
+            self.engine.report(
+                {"kind": "restart", "node": self.name, "after": self.cells[c.COMPLETED], "resume": resume}
+            )
             self._resume_at, self._paused, self.ready = clock() + self.backoff() + 1, True, True
         else:
             raise error
 
     def _restart_when_due(self) -> None:
-        if clock() < self._resume_at:
+        if clock() < self._resume_at and not self.engine.stopping.is_set():
             self.engine.schedule(self, self._resume_at)
-            return
-        self.unlocked(self.rebuild)
-        self._resume_at, self._paused, self._fresh, self.ready = 0, False, True, True
+        elif self.unlocked(self.rebuild):
+            self._resume_at, self._paused, self._fresh, self.ready = 0, False, True, True
+        else:
+            self._resume_at, self.ready = clock() + self.backoff() + 1, True
+
+    def stop(self) -> None:
+        self.ready = True  # to cut a backoff short
 
     def _repeat_restarts(self, stamp: int) -> None:
         """In a replay, restarts the node where the recorded run did."""

@@ -14,8 +14,9 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from sensorline.data.message import BEGINNING, END, Message
-from sensorline.graph.plan import EdgePlan
+from sensorline.graph.plan import TAPS, EdgePlan
 from sensorline.runtime import counters as c
+from sensorline.transport.values import weigh
 
 Report: TypeAlias = Callable[[dict[str, Any]], None]
 
@@ -28,6 +29,7 @@ class Front(Protocol):
     def finish(self, final: int) -> None: ...
     def missed(self, total: int, stamp: int) -> None: ...
     def behind(self, flag: bool) -> None: ...
+    def limit_to(self, length: int) -> None: ...
 
 
 class Back(Protocol):
@@ -57,9 +59,9 @@ class Party:
         return []
 
 
-def window(edge: EdgePlan) -> int:
+def window(edge: EdgePlan, length: int) -> int:
     """The credits that a sender starts with."""
-    return edge.queue if edge.overflow == "block" else 2 * edge.queue + 2
+    return length if edge.overflow == "block" else 2 * length + 2
 
 
 def drop_event(edge: EdgePlan, first: int, last: int, reason: str) -> dict[str, Any]:
@@ -72,11 +74,14 @@ class Sender:
     front: Front
     party: Party
 
-    def __init__(self, edge: EdgePlan, index: int, cells: c.Cells, report: Report, local: bool) -> None:
+    def __init__(self, edge: EdgePlan, index: int, cells: c.Cells, report: Report, local: bool, budget: int) -> None:
         self.edge, self.index, self.cells, self.local = edge, index, cells, local
         self.lossy = edge.overflow == "drop_oldest"
         self.attached = local
-        self.credit = window(edge) if local else 0  # always 0 while anything is held, and once closed
+        self._length = edge.queue
+        # A deep queue by default is meant for small messages. The first one shows how many fit in `budget` bytes.
+        self._budget = budget if self.lossy and edge.queue > 4 and not edge.explicit and edge.target != TAPS else 0
+        self.credit = 0  # always 0 while anything is held, and once closed
         self.held: deque[Any] = deque()
         self.closed = False
         self.pushed = self.granted = 0  # since the far end came up; probes compare them
@@ -89,6 +94,8 @@ class Sender:
         self._repeats = not local and edge.match in ("latest", "previous")
         self._last: Any = None
         self._report = report
+        if local:
+            self._open()
 
     def offer(self, item: Any, new: bool = True) -> None:
         self.cells[c.SENT] += new
@@ -101,8 +108,19 @@ class Sender:
             self.front.receive(item)
         elif self.closed:
             self.cells[c.SENDER_CLOSED] += 1
+        elif self._budget:
+            self._length, self._budget = min(max(self._budget // weigh(item), 1), self._length), 0
+            if self.attached:
+                self._open()
+            self.offer(item, new=False)
         else:
             self._hold(item)
+
+    def _open(self) -> None:
+        if not self._budget and not self.closed:
+            self.credit = window(self.edge, self._length)
+            if self._length != self.edge.queue:
+                self.front.limit_to(self._length)
 
     def _hold(self, item: Any) -> None:
         held = self.held
@@ -113,7 +131,7 @@ class Sender:
                 self.cells[c.HELD] = 1
                 if self.on_block:
                     self.on_block(self)
-        elif len(held) > self.edge.queue:
+        elif len(held) > self._length:
             self._missed = stamp = held.popleft().stamp
             self.cells[c.SENDER_OVERFLOW] += 1
             self._report(drop_event(self.edge, stamp, stamp, "overflow"))
@@ -198,7 +216,7 @@ class Sender:
         """The consumer's process is up."""
         self.attached, self.told = True, BEGINNING
         self.pushed = self.granted = 0
-        self.credit = 0 if self.closed else window(self.edge)
+        self._open()
         if self._last is not None:
             self.offer(self._last)
         self._release()
@@ -232,7 +250,7 @@ class Inlet:
         self._behind = self._excused = self._closed = False
         self._script = deque(edge.lost)
         self._filtered = bool(edge.lost)
-        self._peak = 0
+        self._length, self._peak = edge.queue, 0
         self._report = report
 
     def receive(self, message: Message[Any], /) -> None:
@@ -245,7 +263,7 @@ class Inlet:
         self.newest = stamp
         self.queue.append(message)
         if len(self.queue) > self._peak:
-            if self.lossy and len(self.queue) > self.edge.queue:
+            if self.lossy and len(self.queue) > self._length:
                 self.evict(c.OVERFLOW)
             else:
                 self._peak = len(self.queue)
@@ -283,10 +301,10 @@ class Inlet:
         self.lost = bool(self._losses)
         return count
 
-    def take(self) -> Message[Any]:
-        """Delivers the oldest message."""
+    def take(self, fate: int = c.DELIVERED) -> Message[Any]:
+        """Removes the oldest message, and returns its credit."""
         message = self.queue.popleft()
-        self.cells[c.DELIVERED] += 1
+        self.cells[fate] += 1
         if self._excused:
             self._excused, self.stale = False, self._behind
         if self.prepaid:
@@ -298,15 +316,12 @@ class Inlet:
 
     def evict(self, reason: int) -> None:
         """Drops the oldest message."""
-        stamp = self.queue.popleft().stamp
-        self.cells[reason] += 1
+        stamp = self.queue[0].stamp
         self._evicted, self.lost = self.count_lost(stamp) + 1, True
         self._report(drop_event(self.edge, stamp, stamp, "overflow"))
-        if self.prepaid:
-            self.prepaid -= 1
-        else:
-            self.granted += 1
-            self.back.grant(1)
+        excused, self._excused = self._excused, False
+        self.take(reason)
+        self._excused = excused
 
     def prepay(self) -> None:
         """Returns the credits of everything in the queue, so that the sender goes on although nothing was taken."""
@@ -340,6 +355,9 @@ class Inlet:
         self._excused = self._excused or (self.stale and not flag)
         self.stale = flag and not self._excused
         self.party.ready = True
+
+    def limit_to(self, length: int) -> None:
+        self._length, self._peak = length, min(self._peak, length)
 
     def close(self) -> None:
         """Discards what is queued and all that follows."""

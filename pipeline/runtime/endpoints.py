@@ -29,7 +29,7 @@ class InputPort(Port):
         super().__init__(application, name)
         self.outlet = self.engine.outlet(self, INPUTS, name)
         context = NodeContext(self.engine, INPUTS)
-        self._clock = SensorClock(self.outlet, lambda counter: context.count(counter), _log)
+        self._clock = SensorClock(self.outlet, context.count, _log, rereads=False)
         self._payload = next((kind for kind in PAYLOADS if kind.__name__ == self.engine.plan.inputs[name].type), object)
         self._turn = threading.Lock()  # keeps the order of stamps while the copy is made outside the engine's lock
 
@@ -57,6 +57,9 @@ class InputPort(Port):
                 with engine.lock:
                     engine.fail(self, error)
                 self.application.error_seen = True
+                raise
+            except InputError:
+                self._clock.take_back()
                 raise
             with engine.lock:
                 self.check_open()
@@ -141,7 +144,10 @@ class OutputPort(Port):
             while len(queue) > 1:
                 inlet.evict(c.OVERFLOW)
         elif not self.attended and not edge.explicit:
-            room = max(min(UNREAD_BYTES, self.engine.plan.memory // 8) // self._weigh(), edge.queue)
+            memory = self.engine.plan.memory
+            room = max(min(UNREAD_BYTES, memory // 8) // self._weigh(), edge.queue)
+            if self.engine.counters.pooled() > memory // 2:  # a small view keeps its whole slot
+                room = edge.queue
             if len(queue) > room and not (application.impatient or application.waiting or application.draining):
                 return
             if len(queue) > room and not inlet.cells[c.UNREAD]:

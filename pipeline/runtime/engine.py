@@ -11,6 +11,7 @@ from typing import Any
 from sensorline.data.errors import RunError, SensorlineError
 from sensorline.data.message import END
 from sensorline.formats.values import decode_tree
+from sensorline.graph.copies import process_of
 from sensorline.graph.plan import APPLICATION, Plan, ProcessPlan
 from sensorline.graph.targets import resolve
 from sensorline.runtime import counters as c
@@ -30,11 +31,6 @@ from sensorline.transport.values import Packer, unpack
 
 _POLL_EVERY = 200_000  # ns: a busy scheduler looks at its inbox between calls, but not between very short ones
 _LAZY_MS = 2  # how long an idle process sits on a few credits, in case more follow
-
-
-def process_of(plan: Plan, node: str) -> str:
-    """The graph's inputs, outputs and taps are the application's."""
-    return plan.nodes[node].process if node in plan.nodes else APPLICATION
 
 
 class Engine:
@@ -83,7 +79,7 @@ class Engine:
             source, target = process_of(self.plan, edge.source), process_of(self.plan, edge.target)
             arguments = edge, index, self.counters.edges[index], self.report, source == target
             if source == self.process:
-                sender = self.senders[index] = Sender(*arguments)
+                sender = self.senders[index] = Sender(*arguments, self.plan.memory // 8)
             if target == self.process:
                 inlet = self.inlets[index] = Inlet(*arguments)
             if source == target == self.process:
@@ -91,7 +87,7 @@ class Engine:
             elif source == self.process:
                 sender.front = links.Downlink(self._peer(target), index)
             elif target == self.process:
-                inlet.back = links.Uplink(self._peer(source), index, window(edge), inlet.queue)
+                inlet.back = links.Uplink(self._peer(source), index, window(edge, edge.queue), inlet.queue)
 
     def _peer(self, name: str) -> links.Peer:
         return self.peers.setdefault(name, links.Peer(name, self._incarnation))
@@ -121,22 +117,22 @@ class Engine:
     def build(self) -> None:
         """Builds and warms the nodes, without the lock. A node that ended before a restart stays ended."""
         for node in self.plan.nodes.values():
-            if node.process != self.process or self.halted:
-                continue
-            kind: type[Task] = {"source": SourceTask, "merge": MergeTask}.get(node.kind, CallTask)
-            if kind is CallTask and self._waits(node.target):
-                kind = ThreadedCallTask
-            task = kind(self, node)
-            self.tasks.append(task)
+            if node.process == self.process:
+                kind: type[Task] = {"source": SourceTask, "merge": MergeTask}.get(node.kind, CallTask)
+                self.tasks.append(
+                    (ThreadedCallTask if kind is CallTask and self._waits(node.target) else kind)(self, node)
+                )
+        self.parties = [*self.tasks, *self.last, self.probes]
+        for task in self.tasks:
             try:
-                if task.cells[c.STATE] == c.FINISHED:
-                    task.finish()
-                else:
-                    task.build()
+                if task.ended_before:
+                    with self.lock:
+                        task.finish()
+                elif not self.halted:
+                    task.prepare()
             except BaseException as error:
                 with self.lock:
                     self.fail(task, error)
-        self.parties = [*self.tasks, *self.last, self.probes]
 
     @staticmethod
     def _waits(target: str) -> bool:
@@ -231,7 +227,7 @@ class Engine:
         """Halts with the first error."""
         if self.failure is None and not self.halted:
             if isinstance(party, Task):
-                restart = party.node.restart is not None and not isinstance(error, diagnosis.MemoryLimit)
+                restart = party.may_restart and not isinstance(error, diagnosis.MemoryLimit)
                 self.failure = party.describe(error, party.cells[c.CURRENT]), restart
             else:
                 self.failure = RunError(error.cause if isinstance(error, RunError) else repr(error)), False
@@ -357,6 +353,8 @@ class Engine:
                 self.inlets[edge].missed(*fields)
             case links.BEHIND:
                 self.inlets[edge].behind(*fields)
+            case links.LIMIT:
+                self.inlets[edge].limit_to(*fields)
             case links.CLOSE:
                 self.senders[edge].close()
             case links.PROBE:

@@ -58,7 +58,8 @@ class Host:
         self.engine.on_done = lambda: channel.send(DONE)
         self.topics: dict[str, Callable[..., None]] = {}  # handlers of ASK, which run on the control thread
         self.on_ready: Callable[[], None] = lambda: None
-        self.on_gone: Callable[[bool], None] = lambda orphaned: None  # the scheduler is stuck, or the supervisor dead
+        self.on_orphaned: Callable[[], None] = lambda: None
+        self.on_stuck: Callable[[], None] = lambda: None  # orphaned, with a node that does not return
         self._watcher = Watcher(self)
         self._started, self._stopped, self._over = threading.Event(), threading.Event(), threading.Event()
         self._control = threading.Thread(target=self._obey, name="sensorline control", daemon=True)
@@ -99,11 +100,8 @@ class Host:
 
     def _close_nodes(self, spare_busy: bool) -> None:
         for task in self.engine.tasks:
-            if not (spare_busy and task.cells[c.STARTED]):
-                try:
-                    task.close()
-                except BaseException as error:
-                    task.ctx.log.error("while closing: %s", str(task.describe(error, None)))
+            if not task.finished and not (spare_busy and (task.cells[c.STARTED] or task.cells[c.STATE] == c.CLOSING)):
+                task.close_quietly()
 
     def _obey(self) -> None:
         orphaned = True
@@ -114,14 +112,15 @@ class Host:
                 elif not self._over.is_set():
                     self._act(kind, fields)
         if orphaned:
-            self.on_gone(True)
+            self.on_orphaned()
         with self.engine.lock:
             if not self._over.is_set():
                 self.engine.halt()
         self._started.set()
         if not self._stopped.wait(_HUNG) and not self._over.is_set():
             self._close_nodes(spare_busy=True)
-            self.on_gone(False)
+            if orphaned:
+                self.on_stuck()
 
     def _act(self, kind: int, fields: list[Any]) -> None:
         engine = self.engine

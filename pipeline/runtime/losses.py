@@ -3,15 +3,18 @@
 A surviving end of an edge does its own counting when it hears of the death. This does it where both are gone.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 from sensorline.data.message import BEGINNING
+from sensorline.graph.copies import process_of
 from sensorline.graph.plan import Plan
 from sensorline.runtime import counters as c
 from sensorline.runtime.edges import Report
-from sensorline.runtime.engine import process_of
 from sensorline.runtime.members import Member
+
+_log = logging.getLogger("sensorline")
 
 
 class Losses:
@@ -39,6 +42,10 @@ class Losses:
                 cells[c.STATE] = c.RUNNING
         if not was_ready:
             return
+        for edge in self._plan.edges:
+            inside = all(process_of(self._plan, name) == member.name for name in (edge.source, edge.target))
+            if inside and edge.match == "latest":
+                _log.warning("%s lies inside the process, so it has no value until its next message", edge)
         for index, edge in enumerate(self._plan.edges):
             ends = [members[process_of(self._plan, name)] for name in (edge.source, edge.target)]
             if member in ends and not any(end.ready for end in ends):

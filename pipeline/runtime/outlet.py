@@ -11,7 +11,7 @@ from sensorline.data.tensor import Tensor
 from sensorline.data.units import format_bytes, format_duration
 from sensorline.runtime import counters as c
 from sensorline.runtime.edges import Sender
-from sensorline.transport.values import IMMUTABLE, Packer, Parcel
+from sensorline.transport.values import IMMUTABLE, Packer, Parcel, own_meta
 
 _JUMP = 10**9  # a source's clock that goes back by more than this has been reset, and is not merely jittering
 
@@ -44,7 +44,7 @@ class Outlet:
         self.senders.append(sender)
         self._devices[sender] = device if sender.local and not sender.edge.digest else "cpu"
         edge = sender.edge
-        ordinary = not (edge.digest or edge.share or (edge.closes_cycle and not sender.local))
+        ordinary = not (edge.digest or edge.share or edge.closes_cycle)
         self._just = sender if len(self.senders) == 1 and ordinary else None
 
     def prepare(self, value: Any, stamp: int, meta: Mapping[str, Any]) -> list[Any]:
@@ -75,19 +75,22 @@ class Outlet:
         unshared: Message[Any] | None = message
         for sender in senders:
             edge, item = sender.edge, None
-            if edge.share and self.cells[c.EMITTED] % edge.share[1] != edge.share[0]:
+            if self._passes_over(sender):
                 pass
             elif edge.digest:
                 from sensorline.formats import digest
 
                 found = digest(value, meta)
                 item = Message(found, stamp) if sender.local else packer.parcel(found, stamp, {})
-            elif sender.local:  # lists and dicts cannot be made read-only, so each consumer gets its own
-                item, unshared = unshared or Message(packer.freeze(value), stamp, meta), None
-                packer.copied = 0
             elif edge.closes_cycle:  # a value that went round and round would hold every earlier loan
-                item = packer.parcel(value, stamp, meta, always_copy=True)
+                if sender.local:
+                    item = Message(packer.without_loans(value), stamp, own_meta(meta))
+                else:
+                    item = packer.parcel(value, stamp, meta, always_copy=True)
                 self._count_copy([sender])
+            elif sender.local:  # lists and dicts cannot be made read-only, so each consumer gets its own
+                item, unshared = unshared or Message(packer.freeze(value), stamp, own_meta(meta)), None
+                packer.copied = 0
             else:
                 item = parcel = parcel or packer.parcel(value, stamp, meta)
                 if packer.copied:
@@ -103,10 +106,12 @@ class Outlet:
             host = self._packer.transfer(tensor)
             self._count_copy(leaving)
             items.update(zip(leaving, self._fan_out(leaving, Message(host, stamp, meta)), strict=True))
-        for sender in self.senders:
-            if sender.edge.share and self.cells[c.EMITTED] % sender.edge.share[1] != sender.edge.share[0]:
-                items[sender] = None
-        return list(items.values())
+        return [None if self._passes_over(sender) else item for sender, item in items.items()]
+
+    def _passes_over(self, sender: Sender) -> bool:
+        """Whether the next message is for another replica."""
+        share = sender.edge.share
+        return share is not None and self.cells[c.EMITTED] % share[1] != share[0]
 
     def _count_copy(self, senders: list[Sender]) -> None:
         """One copy serves all these edges, so it is counted on the first."""
@@ -169,11 +174,16 @@ class Outlet:
 class SensorClock:
     """The rules for the stamps of one port of a source or graph input, which a sensor does not always keep."""
 
-    def __init__(self, outlet: Outlet, count: Callable[[str], None], log: logging.Logger) -> None:
+    def __init__(self, outlet: Outlet, count: Callable[[str], None], log: logging.Logger, rereads: bool) -> None:
+        """A source that `rereads` starts from its beginning after a restart. Any other goes on in time."""
         self._outlet, self._count, self._log = outlet, count, log
-        self._given = self._used = BEGINNING
-        self._resume_after = outlet.cells[c.LAST]
+        self._given = self._used = BEGINNING if rereads else outlet.cells[c.LAST]
+        self._resume_after = outlet.cells[c.LAST] if rereads else BEGINNING
         self._warned: set[str] = set()
+
+    def take_back(self) -> None:
+        """The message that was last admitted could not be sent after all."""
+        self._given = self._used = self._outlet.cells[c.LAST]
 
     def admit(self, given: int) -> int | None:
         """The stamp to send a message with, or None if it is not to be sent."""

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from sensorline.data.errors import RunError, Timeout
+from sensorline.data.errors import RunError
 from sensorline.data.message import Message
 from sensorline.graph.plan import APPLICATION, Plan
 from sensorline.runtime import counters as c
@@ -79,6 +79,7 @@ class Run:
             raise
         self.engine = engine = self._host.engine
         self.application = Application(engine)
+        self._ended = self.application.condition()
         self.inputs = {name: InputPort(self.application, name) for name in plan.inputs}
         self.outputs = {name: OutputPort(self.application, name, collect) for name in plan.outputs}
         self.application.outputs += self.outputs.values()
@@ -131,15 +132,10 @@ class Run:
         application, thread = self.application, threading.current_thread()
         with self.engine.lock:
             application.joining.add(thread)
-            application.waiting[thread] = list
-            application.relieve()
-        try:
-            if not self.finished.wait(timeout):
-                raise Timeout(f"the run did not end within {timeout} s")
-        finally:
-            with self.engine.lock:
+            try:
+                application.block(self._ended, lambda: False, list, timeout, "the run did not end")
+            finally:
                 application.joining.discard(thread)
-                del application.waiting[thread]
         self._thread.join()
         application.raise_failure()
 

@@ -35,34 +35,52 @@ class SourceTask(Task):
         self._sole = None if node.keyed or not self.outlets else self.outlets[0]
         self._items: Iterator[Any] | None = None
         self._gate: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._started = threading.Event()
         self._parked = self._stopped = self._abandoned = False
         self._give_up_at = 0
         # A file that has given many messages in a row with no wait sends them in batches. A live source never does.
         self._burst, self._quick = 0, 0 if node.live else _QUICK
         self._origin: tuple[int, int] | None = None  # a stamp, and the clock when it was due
 
+    def prepare(self) -> None:
+        """The node is made on its own thread, since some things, such as a SQLite connection, are tied to one."""
+        built: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        self.thread = threading.Thread(target=self._run, args=(built,), name=f"sensorline {self.name}", daemon=True)
+        self.thread.start()
+        if (error := built.get()) is not None:
+            raise error
+
     def build(self) -> None:
         super().build()
         self._items = self._origin = None
-        self._clocks = {outlet: SensorClock(outlet, self.ctx.count, self.ctx.log) for outlet in self.outlets}
+        rereads = not self.node.live or self.node.speed is not None
+        self._clocks = {outlet: SensorClock(outlet, self.ctx.count, self.ctx.log, rereads) for outlet in self.outlets}
         self._resumed = {outlet for outlet in self.outlets if outlet.cells[c.ENDED]}
-        for outlet in self._resumed:
-            outlet.end()
 
     def start(self) -> None:
-        self.thread = threading.Thread(target=self._run, name=f"sensorline {self.name}", daemon=True)
-        self.thread.start()
+        for outlet in self._resumed:
+            outlet.end()
+        self._started.set()
 
-    def _run(self) -> None:
+    def _run(self, built: "queue.SimpleQueue[BaseException | None]") -> None:
+        try:
+            self.build()
+        except BaseException as error:
+            built.put(error)
+            return
+        built.put(None)
+        self._started.wait()
         try:
             while not self._stopped and self.pull():
-                if self._parked:
+                while self._parked:
                     self._gate.get()
             self.wind_up()
         except BaseException as error:
             if not self._abandoned:
                 with self.engine.lock:
                     self.engine.fail(self, error)
+        if not self._abandoned:
+            self.close_quietly()
 
     def pull(self) -> bool:
         """Reads and sends one item. False at the end."""
@@ -77,7 +95,7 @@ class SourceTask(Task):
             return self._recover(error)
         end = clock()
         cells[c.STARTED] = 0
-        if item is _DONE:
+        if item is _DONE or self._abandoned:
             return False
         self._burst = self._burst + 1 if end - start < self._quick else 0
         if type(item) is Message and self._sole is not None and type(item.value) is not Progress:
@@ -139,24 +157,25 @@ class SourceTask(Task):
         if not self.may_restart_here(error):
             raise error
         self.engine.report({"kind": "restart", "node": self.name, "after": self.cells[c.CURRENT], "resume": {}})
-        if not self.ctx.wait(self.backoff() / 1e9):
-            self.rebuild()
-        return True
+        while not self.ctx.wait(self.backoff() / 1e9):
+            if self.rebuild():
+                return True
+        return False
 
     def wind_up(self) -> None:
+        self.winding_up = True
         if isinstance(self._items, GeneratorType):
             self._items.close()
         self._items = None
-        if self._abandoned or self.engine.halted:
-            return
+        if not self._abandoned and not self.engine.halted:
+            self._close_and_finish()
+
+    def _close_and_finish(self) -> None:
         if self.built.flush is not None:
             result = self.built.flush()
             for item in result if isinstance(result, GeneratorType) else [result]:
                 for outlet, value, stamp, meta in self.parts(item):
                     self._send(outlet, value, max(outlet.floor, self.ctx.stamp) if stamp is None else stamp, meta)
-        self._close_and_finish()
-
-    def _close_and_finish(self) -> None:
         with self.engine.lock:
             for outlet in self.outlets:
                 outlet.end()
@@ -172,6 +191,8 @@ class SourceTask(Task):
             self._gate.put(None)
 
     def stop(self) -> None:
+        if self.engine.halted:
+            self._started.set()
         if not self._stopped:
             self._stopped = self.ready = True
             self._give_up_at = clock() + _GRACE
@@ -189,10 +210,10 @@ class SourceTask(Task):
             if self.cells[c.STARTED]:
                 self._abandoned = True
                 self.ctx.log.warning("it is stuck in a read, so the run stops without it")
-                threading.Thread(target=self._close_quietly, name=f"sensorline {self.name}", daemon=True).start()
+                threading.Thread(target=self._give_up, name=f"sensorline {self.name}", daemon=True).start()
         self.engine.schedule(self, self._give_up_at)
 
-    def _close_quietly(self) -> None:
+    def _give_up(self) -> None:
         """`close` may be what frees the read, or may be stuck as well, so it has a thread to itself."""
         try:
             self._close_and_finish()

@@ -35,7 +35,9 @@ from sensorline.transport.channel import Channel
 
 _TICK = 0.2  # seconds between looks at the counters, unless a deadline needs more
 _STOPPED_LIMIT = 3 * 10**9  # a process that stays stopped for this long counts as crashed
-_EXIT_LIMIT, _CLOSE_LIMIT = 2 * 10**9, 20 * 10**9  # to exit after EXIT; the same while a node's `close` runs
+# How long a process gets after EXIT: in general, while a call runs on, and while a node's `close` runs.
+_EXIT_LIMIT, _CALL_LIMIT, _CLOSE_LIMIT = 2 * 10**9, 5 * 10**9, 20 * 10**9
+_UNNEEDED_LIMIT = 3 * 10**9  # how long a file may go on being read for nobody
 _log = logging.getLogger("sensorline")
 
 
@@ -63,7 +65,7 @@ class Supervisor:
         self._wanted: set[str] = set()
         self._stops: list[bool] = []  # each STOP so far, for a process that starts later
         self._incarnations = self._epoch = self._orders_size = 0
-        self._exit_at = 0
+        self._exit_at = self._unneeded_since = 0
 
     def request(self, wish: str, error: BaseException | None = None) -> None:
         """`stop` drains the graph, `abort` only closes the nodes, and `kill` does neither."""
@@ -189,8 +191,8 @@ class Supervisor:
             self.request("abort", error)
             return
         assert member.budget is not None
-        backoff = member.budget.backoff << min(member.restarts, 10)
         member.restarts += 1
+        backoff = member.budget.wait(member.restarts)
         _log.warning(
             "restarting process '%s' in %s (%d of %d): %s",
             *(member.name, format_duration(backoff), member.restarts, member.budget.times, error),
@@ -222,7 +224,7 @@ class Supervisor:
                     member.send(host.STOP, only_live)
                 member.send(host.START)
                 self.started_at = self.started_at or now
-            elif member.respawn_at is not None and now >= member.respawn_at:
+            elif member.respawn_at is not None and (now >= member.respawn_at or "stop" in self._wanted):
                 self._spawn(member)
         self.started.set()
 
@@ -255,8 +257,12 @@ class Supervisor:
                 self._check_health(member, now)
         if self.started_at and not self._exit_at:
             self._watchdog.report_stall(now)
-            if not self._stops and self._watchdog.only_live_sources_remain():
-                self._stop(True)
+            if self._watchdog.only_sources_remain():
+                self._unneeded_since = self._unneeded_since or now
+                if not self._stops:
+                    self._stop(True)
+                elif now - self._unneeded_since > _UNNEEDED_LIMIT:
+                    self._wanted.add("stop")
 
     def _check_health(self, member: Member, now: int) -> None:
         error: SensorlineError | None = None
@@ -267,6 +273,11 @@ class Supervisor:
             error = RunError(
                 f"process '{member.name}' did not have its nodes ready within {format_duration(self.plan.startup)}. "
                 "If it needs longer, raise 'startup' in the graph file"
+            )
+        elif self._wanted and (name := self._watchdog.closing_too_long(member, now, _CLOSE_LIMIT)):
+            error, restartable = (
+                RunError(f"its close() did not return within {format_duration(_CLOSE_LIMIT)}", name),
+                False,
             )
         elif member.ready and (overdue := self._watchdog.overdue(member, now)):
             if member.child is not None:
@@ -291,8 +302,12 @@ class Supervisor:
     def _patience(self, member: Member) -> int:
         if "kill" in self._wanted:
             return 0
-        closing = any(self.counters.nodes[node.name][c.STATE] == c.CLOSING for node in member.nodes)
-        return _CLOSE_LIMIT if closing else _EXIT_LIMIT
+        nodes = [self.counters.nodes[node.name] for node in member.nodes]
+        if self._watchdog.closing_too_long(member, clock(), _CLOSE_LIMIT):
+            return 0
+        if any(cells[c.STATE] == c.CLOSING for cells in nodes):
+            return _CLOSE_LIMIT
+        return _CALL_LIMIT if not member.blame and any(cells[c.STARTED] for cells in nodes) else _EXIT_LIMIT
 
     def close(self) -> None:
         """Leaves nothing behind, however `run` ended."""

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -62,11 +63,19 @@ class Task(Party):
         self.inlets = engine.inlets_of(self, node.name)
         self.ctx = NodeContext(engine, node.name)
         self.finished = False
+        self.winding_up = False  # in `flush` or `close`, where a fresh node could not stand in for this one
+        ports_ended = bool(self.outlets) and all(outlet.cells[c.ENDED] for outlet in self.outlets)
+        self.ended_before = ports_ended or self.cells[c.STATE] == c.FINISHED  # in an earlier incarnation
+        self._closing = threading.Lock()
         self.on_call: Callable[[int, int, int], None] | None = None  # stamp, and the clock at the start and the end
-        self._close: list[Callable[[], Any]] = []
+        self._close: Callable[[], Any] | None = None
+
+    def prepare(self) -> None:
+        """Gets the node ready for the run. Runs without the engine's lock."""
+        self.build()
 
     def build(self) -> None:
-        """Makes and warms the node. Runs without the engine's lock."""
+        """Makes and warms the node, on the thread that will call it."""
         plan = self.engine.plan
         self.ctx.restarts = self.cells[c.RESTARTS]
         if self.node.settings.get("threads") == "auto":
@@ -80,7 +89,7 @@ class Task(Party):
             e.input: (plan.nodes[e.source].outputs if e.source in plan.nodes else plan.inputs)[e.output] for e in edges
         }
         self.built = build(self.node, upstream, self.ctx)
-        self._close = [self.built.close] if self.built.close else []
+        self._close = self.built.close
         self.built.warm()
 
     def _cpus(self, node: NodePlan) -> tuple[int, ...]:
@@ -95,16 +104,22 @@ class Task(Party):
         """The run is asked to stop cleanly. Only sources act on it: the rest end when their triggers do."""
 
     def close(self) -> None:
-        """Calls the node's `close` once, whichever thread gets here first."""
+        """Calls the node's `close` once, on whichever thread gets here first. Any other waits for it."""
+        with self._closing:
+            close, self._close = self._close, None
+            if close is not None:
+                state, self.cells[c.STATE] = self.cells[c.STATE], c.CLOSING
+                try:
+                    close()
+                finally:
+                    self.cells[c.STATE] = c.FINISHED if self.finished else state
+
+    def close_quietly(self) -> None:
+        """For a run that has failed already, whose first error is the one to report."""
         try:
-            close = self._close.pop()
-        except IndexError:
-            return
-        state, self.cells[c.STATE] = self.cells[c.STATE], c.CLOSING
-        try:
-            close()
-        finally:
-            self.cells[c.STATE] = state
+            self.close()
+        except BaseException as error:
+            self.ctx.log.error("while closing: %s", str(self.describe(error, None)))
 
     def finish(self) -> None:
         """Ends every port and discards every input."""
@@ -199,6 +214,10 @@ class Task(Party):
         level = logging.WARNING if self.cells[c.ERRORS] == 1 else logging.DEBUG
         self.ctx.log.log(level, "%s (errors are counted): %s", outcome, str(self.describe(error, stamp)))
 
+    @property
+    def may_restart(self) -> bool:
+        return self.node.restart is not None and not self.winding_up
+
     def may_restart_here(self, error: BaseException) -> bool:
         """Spends a restart in the application's process, which cannot be started again, so the node is rebuilt."""
         restart = self.node.restart
@@ -210,9 +229,15 @@ class Task(Party):
 
     def backoff(self) -> int:
         assert self.node.restart is not None
-        return self.node.restart.backoff << min(self.cells[c.RESTARTS] - 1, 10)
+        return self.node.restart.wait(self.cells[c.RESTARTS])
 
-    def rebuild(self) -> None:
-        """Replaces the node with a fresh one. Runs without the engine's lock."""
-        self.close()
-        self.build()
+    def rebuild(self) -> bool:
+        """Replaces the node with a fresh one, without the engine's lock. False if it is to be tried again."""
+        try:
+            self.close()
+            self.build()
+        except Exception as error:
+            if not self.may_restart_here(error):
+                raise
+            return False
+        return True

@@ -27,7 +27,7 @@ class Watchdog:
         feeding = {edge.source for edge in edges if not edge.closes_cycle}
         self._last_nodes = [counters.nodes[name] for name in plan.nodes if name not in feeding]
         self._last_ports = [counters.ports[edge.tail] for edge in edges if edge.target == OUTPUTS]
-        self._any_live = any(node.live for node in plan.nodes.values())
+        self._closing_since: dict[str, int] = {}
 
     def _stamp(self, node: str) -> int | None:
         stamp = self._counters.nodes[node][c.CURRENT]
@@ -61,17 +61,25 @@ class Watchdog:
         if work != self._work:
             self._work, self._worked_at, self._reported = work, now, False
         elif not self._reported and now - self._worked_at > STALL:
-            stuck = any(counters.nodes[name][c.STARTED] or counters.nodes[name][c.AWAITING] for name in nodes)
+            stuck = any(n[c.STARTED] or n[c.AWAITING] or n[c.STATE] == c.CLOSING for n in counters.nodes.values())
             if stuck or any(cells[c.HELD] for cells in counters.edges):
                 self._reported = True
                 waits = who_waits(self._plan, counters)
                 _log.warning("the graph has made no progress for %s:\n%s", format_duration(STALL), waits)
 
-    def only_live_sources_remain(self) -> bool:
-        """Every sink and output has ended, so a live source that is still going would go on for nobody."""
+    def closing_too_long(self, member: Member, now: int, limit: int) -> str | None:
+        """A node that has been seen in its `close` for longer than `limit`."""
+        for node in member.nodes:
+            if self._counters.nodes[node.name][c.STATE] != c.CLOSING:
+                self._closing_since.pop(node.name, None)
+            elif now - self._closing_since.setdefault(node.name, now) > limit:
+                return node.name
+        return None
+
+    def only_sources_remain(self) -> bool:
+        """Every sink and output has ended, so a source that is still going would go on for nobody."""
         return (
-            self._any_live
-            and bool(self._last_nodes or self._last_ports)
+            bool(self._last_nodes or self._last_ports)
             and all(cells[c.STATE] == c.FINISHED for cells in self._last_nodes)
             and all(cells[c.ENDED] for cells in self._last_ports)
         )

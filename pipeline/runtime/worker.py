@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import gc
 import logging
 import os
@@ -64,6 +65,18 @@ def _die_with(parent: int) -> None:
         os._exit(1)
 
 
+def _default_signals() -> None:
+    """A node's forked child must die of SIGTERM like any process, and not stop the run."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _ask_to_stop(channel: Channel, pid: int, *_: object) -> None:
+    if os.getpid() == pid:  # the interrupted thread may be in the middle of a send, hence another
+        threading.Thread(target=channel.send, args=(host.STOP_WANTED,)).start()
+
+
 def _leave(status: int) -> None:
     """Exits without waiting for threads that a node has left stuck."""
     atexit._run_exitfuncs()
@@ -81,7 +94,8 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=control))
     for number in (signal.SIGINT, signal.SIGTERM):  # as when a service manager signals every process at once
-        signal.signal(number, lambda *_: threading.Thread(target=channel.send, args=(host.STOP_WANTED,)).start())
+        signal.signal(number, functools.partial(_ask_to_stop, channel, os.getpid()))
+    os.register_at_fork(after_in_child=_default_signals)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     orders = msgspec.msgpack.decode(os.pread(memory, size, host.PLAN_OFFSET), type=Orders)
     logging.getLogger().addHandler(_Forward(channel))
@@ -89,12 +103,9 @@ def main() -> None:
         logging.getLogger(name).setLevel(level)
     orphaned = threading.Event()
 
-    def on_gone(supervisor_died: bool) -> None:
-        if supervisor_died:
-            orphaned.set()
-            shutil.rmtree(orders.folder, ignore_errors=True)
-        else:
-            leave()
+    def on_orphaned() -> None:
+        orphaned.set()
+        shutil.rmtree(orders.folder, ignore_errors=True)
 
     def leave() -> None:
         if orphaned.is_set():  # nobody is left to clear up what the nodes started
@@ -112,7 +123,7 @@ def main() -> None:
         arena = Arena(memory)
         counters = Counters(orders.plan, arena)
         server = host.Host(orders.plan, process, incarnation, arena, counters, orders.folder, channel, orders.events)
-        server.on_gone = on_gone
+        server.on_orphaned, server.on_stuck = on_orphaned, leave
         server.on_ready = gc.freeze  # the collector need never walk the imports again
         server.serve()
     except SensorlineError as error:

@@ -3,7 +3,7 @@
 A frame is `[incarnation, tickets, *records]`: who sent it, the loans that have ended, and any of
 
     sender to receiver   [DATA, edge, stamp, ticket, [value, meta]]   [PROGRESS, edge, stamp]   [FINISH, edge, final]
-                         [MISSED, edge, total, stamp]   [BEHIND, edge, flag]
+                         [MISSED, edge, total, stamp]   [BEHIND, edge, flag]   [LIMIT, edge, length]
     receiver to sender   [CREDIT, edge, count]   [CLOSE, edge]
     either way           [PROBE, edge, ...]
 
@@ -20,7 +20,7 @@ import msgspec
 from sensorline.data.memory import Array
 from sensorline.transport.values import Parcel
 
-DATA, PROGRESS, FINISH, MISSED, BEHIND, CREDIT, CLOSE, PROBE = range(8)
+DATA, PROGRESS, FINISH, MISSED, BEHIND, LIMIT, CREDIT, CLOSE, PROBE = range(9)
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -93,6 +93,9 @@ class Downlink:
 
     def behind(self, flag: bool) -> None:
         self.peer.records.append((BEHIND, self._edge, flag))
+
+    def limit_to(self, length: int) -> None:
+        self.peer.records.append((LIMIT, self._edge, length))
 
 
 class Uplink:

@@ -14,7 +14,7 @@ import numpy as np
 
 from sensorline.data import tree
 from sensorline.data.errors import InputError, RunError
-from sensorline.data.memory import Array, Owner, address_of, adopt, interface, owner_of
+from sensorline.data.memory import Array, Owner, address_of, adopt, interface, lineage, owner_of
 from sensorline.data.message import NO_META, Message
 from sensorline.data.payloads import PAYLOADS
 from sensorline.data.tensor import Tensor
@@ -131,6 +131,11 @@ def freeze_meta(inherited: Mapping[str, Any], added: Mapping[str, Any]) -> Mappi
     return MappingProxyType({**inherited, **{key: _walk(item, _snapshot) for key, item in added.items()}})
 
 
+def own_meta(meta: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A frozen `meta` for a further consumer in the same process, with lists and dicts of its own."""
+    return freeze_meta(NO_META, meta) if any(type(item) in (list, dict) for item in meta.values()) else meta
+
+
 def weigh(value: Any) -> int:
     """Roughly the memory that a queued value holds."""
     sizes = [256]
@@ -178,10 +183,9 @@ class Packer:
             return value
         owner = None if owner is None else owner_of(value)
         if isinstance(owner, Owner):
-            view = value
-            while isinstance(view, np.ndarray):
-                view.flags.writeable = False
-                view = view.base  # type: ignore[assignment]
+            for view in lineage(value):
+                if isinstance(view, np.ndarray):
+                    view.flags.writeable = False
             return value
         if type(owner) is bytes and not value.flags.writeable:
             return value
@@ -192,6 +196,15 @@ class Packer:
         copy = self._pool.empty(self._user, array.shape, array.dtype)
         np.copyto(copy, array)
         return self.freeze(copy)
+
+    def without_loans(self, value: Any) -> Any:
+        """A frozen value that keeps nothing of another process's."""
+        if type(value) is not np.ndarray:
+            return _walk(value, self.without_loans)
+        if type(owner_of(value)) is not Loan:
+            return value
+        self.copied += value.nbytes
+        return self._into_slot(value)
 
     def transfer(self, tensor: Tensor) -> Any:
         """A device's tensor on the host."""

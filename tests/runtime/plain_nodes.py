@@ -1,6 +1,7 @@
 """Small nodes for the engine's tests."""
 
 import enum
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -176,3 +177,51 @@ def spoil(x: list) -> int:
 def jitter(x: int, gain: int | None, ctx: sl.Context) -> tuple | None:
     time.sleep(x * 7 % 4 / 1000)
     return None if x % 5 == 3 else (x * (gain or 0), os.getpid())
+
+
+class Lights(enum.Flag):
+    LEFT = 1
+    RIGHT = 2
+
+
+def lights(x: int) -> Lights:
+    return Lights(x)
+
+
+def windows(x: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(x, 4)
+
+
+def corner(x: np.ndarray) -> np.ndarray:
+    return x[:4]
+
+
+def spoil_meta(x: sl.Message[Any]) -> int:
+    x.meta["seen"].append("spoilt")
+    return len(x.meta["seen"])
+
+
+def early(x: int) -> int | None:
+    return x if x < 2 else None
+
+
+class Summary:
+    def __call__(self, x: sl.Message[int]) -> int | None:
+        self.last = x.stamp
+
+    def flush(self):
+        return sl.Message(1, self.last + 1)
+
+
+def counting() -> Iterator[sl.Message[int]]:
+    for index in itertools.count():
+        yield sl.Message(index, index)
+        time.sleep(0.001)
+
+
+def keep_state(tick: int, state: np.ndarray | None) -> np.ndarray:
+    return np.ones(1000) if state is None else state
+
+
+def gather(tick: int, frames: list[np.ndarray]) -> int:
+    return len(frames)

@@ -89,6 +89,9 @@ class Simulation:
                     move(engine)
             return self
         finally:
+            for engine in self.engines.values():
+                with engine.lock:
+                    engine.halt()  # which frees the sources' own threads, unused here
             for arena in self.arenas:
                 arena.close()
 

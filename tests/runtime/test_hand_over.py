@@ -92,3 +92,34 @@ def test_one_consumer_cannot_change_anothers_list():
     mine = [1]
     out = sl.run(graph, inputs={"x": [sl.Message(mine, 0)]}, placement="single")
     assert (out["a"][0].value, out["b"][0].value, mine) == (2, 2, [1])
+
+
+def test_nor_a_list_in_anothers_meta():
+    nodes = {name: node("spoil_meta", "inputs/x") for name in "ab"}
+    graph = {"version": 1, "inputs": {"x": "int"}, "nodes": nodes, "outputs": {"a": "a", "b": "b"}}
+    out = sl.run(graph, inputs={"x": [sl.Message(1, 0, {"seen": []})]}, placement="single")
+    assert (out["a"][0].value, out["b"][0].value) == (1, 1)
+
+
+def test_a_sliding_window_is_a_view_like_any_other():
+    out = run("declared", ["windows"], s=node("frames", count=2), windows=node("windows", "s"))
+    assert out["windows"][1].value.shape == (4093, 4) and (out["windows"][1].value == 1).all()
+    assert all(edge["bytes_copied"] == 0 for edge in out.stats["edges"])
+
+
+def test_a_state_that_goes_round_through_another_process_is_copied_so_that_loans_do_not_chain(edge_of):
+    state = node("keep_state", {"tick": "s", "state": {"from": "back", "match": "previous"}})
+    nodes = {
+        "s": node("stamped", stamps=list(range(20))),
+        "away": node("same", "x", "far"),
+        "back": node("same", "away"),
+    }
+    out = run("declared", ["x"], x=state, **nodes)
+    assert all((m.value == 1).all() for m in out["x"]) and edge_of(out.stats, "x/state")["bytes_copied"] == 20 * 8000
+
+
+def test_a_window_counts_against_the_memory_limit():
+    join = node("gather", {"tick": "s", "frames": {"from": "f", "match": "window"}})
+    frames = node("frames", count=100, size=250_000, memory="adopted")
+    with pytest.raises(sl.RunError, match="the window of f/out -> join/frames holds"):
+        run("single", ["join"], "20MB", s=node("stamped", stamps=[10**12]), f=frames, join=join)

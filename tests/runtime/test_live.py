@@ -90,3 +90,18 @@ def test_a_silent_camera_is_waited_for_once_and_rejoins_when_it_speaks(placement
             pipeline.input("tick").send(frame, stamp=frame * 33 * MS)
             assert pipeline.output("n").get(60).value == list(speaking)
     assert [edge_of(pipeline.stats, f"n/{name}")["timeouts"] for name in "abcd"] == [0, 0, 0, 380]
+
+
+def stuck_once(x: np.ndarray, *, folder: Path) -> None:
+    until(lambda: os.path.exists(folder / "go"))
+
+
+@pytest.mark.parametrize("placement", ["single", "declared"])
+def test_a_deep_default_queue_of_large_arrays_drops_before_the_memory_limit(placement, tmp_path, edge_of):
+    node = {"uses": stuck_once, "inputs": "inputs/x", "with": {"folder": str(tmp_path)}}
+    graph = {"version": 1, "memory": "40MB", "inputs": {"x": {"type": "ndarray", "live": True}}, "nodes": {"n": node}}
+    with sl.Pipeline(graph, placement=placement) as pipeline:
+        for stamp in range(200):
+            pipeline.input("x").send(np.zeros(10**6, np.uint8), stamp=stamp)
+        (tmp_path / "go").touch()
+    assert 4 <= edge_of(pipeline.stats, "n/x")["delivered"] <= 10

@@ -105,3 +105,28 @@ def test_a_live_source_stops_once_nothing_needs_it(edge_of):
     }
     out = sl.run({"version": 1, "nodes": nodes, "outputs": {"n": "n"}}, placement="single")
     assert len(out["n"]) == 2 and edge_of(out.stats, "n/gain")["delivered"] == 0
+
+
+def test_an_endless_file_is_not_read_for_nobody():
+    nodes = {
+        "s": {"uses": n.stamped, "with": {"stamps": [1, 2]}},
+        "endless": {"uses": n.counting},
+        "n": {"uses": n.add, "inputs": {"a": "s", "b": "endless"}},
+    }
+    assert pairs(sl.run({"version": 1, "nodes": nodes, "outputs": {"n": "n"}}, placement="single")["n"]) == [
+        (1, 1),
+        (2, 3),
+    ]
+
+
+def test_flush_may_stamp_its_result_though_later_triggers_were_filtered_out():
+    nodes = {
+        "s": {"uses": n.stamped, "with": {"stamps": [10, 20, 30, 40]}},
+        "early": {"uses": n.early, "inputs": "s"},
+        "n": {"uses": n.Summary, "inputs": "early"},
+    }
+    assert pairs(sl.run({"version": 1, "nodes": nodes, "outputs": {"n": "n"}}, placement="single")["n"]) == [(41, 1)]
+
+
+def test_combined_flags_cross_processes():
+    assert [m.value for m in run([1, 2, 3, 4], n.lights, "declared")["n"]] == [n.Lights(bits) for bits in range(4)]

@@ -25,7 +25,7 @@ class Bench:
         self.environment = os.environ | {"TMPDIR": str(self.sockets)}
 
     def node(self, name, inputs=None, settings=None, **keys):
-        diary = {} if name in ("Total", "SlowStart") else {"diary": str(self.diary)}
+        diary = {} if name in ("Total", "SlowStart", "keep_last", "forks") else {"diary": str(self.diary)}
         wiring = {"inputs": inputs} if inputs else {}
         return {"uses": f"{NODES}:{name}", "with": diary | (settings or {}), **wiring, **keys}
 

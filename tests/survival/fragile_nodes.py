@@ -1,8 +1,10 @@
 """Nodes that crash, hang and keep a diary."""
 
 import ctypes
+import multiprocessing
 import os
 import signal
+import sqlite3
 import subprocess
 import threading
 import time
@@ -115,3 +117,70 @@ class SlowStart:
 
     def __call__(self, x: np.ndarray) -> None:
         pass
+
+
+def keep_last(x: np.ndarray, ctx: sl.Context) -> int | None:
+    return 7 if ctx.stamp == 0 else None
+
+
+def scaled(x: np.ndarray, gain: int | None, ctx: sl.Context, *, diary: Path) -> None:
+    if ctx.stamp == 9 and first_time(diary, "scaled"):
+        misbehave("kill")
+
+
+def forks(x: np.ndarray) -> np.ndarray:
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(1000,))
+    child.start()
+    while child.is_alive():
+        child.terminate()
+        child.join(0.05)
+    return x
+
+
+class Lingering:
+    """Takes its time in a call or in close, or fails in one of its last steps."""
+
+    def __init__(self, *, diary: Path, where: str):
+        self.diary, self.where = diary, where
+
+    def linger(self, where):
+        if self.where == f"{where} fails":
+            misbehave("raise")
+        if self.where == where:
+            note(self.diary, "lingering")
+            time.sleep(1.5)
+
+    def __call__(self, x: np.ndarray) -> int | None:
+        self.linger("call")
+
+    def flush(self):
+        self.linger("flush")
+        return 1
+
+    def close(self):
+        self.linger("close")
+        note(self.diary, "lingerer closed")
+
+
+def fails_later(*, diary: Path) -> Iterator[sl.Message[int]]:
+    while "lingering" not in diary.read_text():
+        time.sleep(0.01)
+    yield misbehave("raise")
+
+
+class Device:
+    """Fails once, is then missing once, and comes back with its clock a little behind."""
+
+    def __init__(self, ctx: sl.Context, *, diary: Path):
+        if ctx.restarts == 1:
+            raise OSError("not plugged in")
+        self.connection = sqlite3.connect(":memory:")  # which only this thread may use
+
+    def __call__(self, ctx: sl.Context) -> Iterator[sl.Message[int]]:
+        self.connection.execute("select 1")
+        yield from (sl.Message(1, stamp) for stamp in ((3, 4, 20, 21) if ctx.restarts else (10, 11)))
+        if not ctx.restarts:
+            misbehave("raise")
+
+    def close(self):
+        self.connection.close()

@@ -97,3 +97,62 @@ def test_a_stall_is_explained(bench):
     bench.until(lambda: "sink waits for a message from relay/out" in bench.log)
     assert "source waits for room on source/out -> relay/x" in bench.log
     assert "relay has been in its call for stamp 3" in bench.log
+
+
+@pytest.mark.parametrize(("where", "count"), [("call", 5), ("close", 1)])
+def test_a_node_that_is_busy_when_another_process_fails_is_still_closed(bench, where, count):
+    nodes = {
+        "source": bench.node("Frames", None, {"count": count}),
+        "busy": bench.node("Lingering", "source", {"where": where}),
+        "other": bench.node("fails_later", process="other"),
+    }
+    bench.start(nodes)
+    assert bench.finish() == 1 and "lingerer closed" in bench.lines
+
+
+@pytest.mark.parametrize("where", ["flush", "close"])
+def test_a_failure_in_the_last_steps_is_not_restarted_into_a_wrong_result(bench, where):
+    node = bench.node("Lingering", "source", {"where": f"{where} fails"}, restart=3)
+    bench.start({"source": bench.node("Frames"), "last": node})
+    assert bench.finish() == 1 and bench.stats["nodes"]["last"]["restarts"] == 0
+
+
+def test_a_process_with_an_ended_node_restarts_and_says_what_it_lost(bench):
+    nodes = {
+        "source": bench.node("Frames", None, {"pause": 0.02}),
+        "once": bench.node("Frames", None, {"count": 1}),
+        "gain": bench.node("keep_last", "once"),
+        "user": bench.node("scaled", {"x": "source", "gain": {"from": "gain", "match": "latest"}}, restart=1),
+    }
+    bench.start(nodes)
+    assert bench.finish() == 0, bench.log
+    assert "gain/out -> user/gain lies inside the process" in bench.log
+
+
+@pytest.mark.parametrize("placement", ["single", "declared"])
+def test_a_device_that_comes_back_late_and_behind_is_retried_and_its_old_stamps_counted(bench, placement):
+    log = {"uses": "write_jsonl", "inputs": "device", "with": {"path": "log.jsonl"}}
+    bench.start({"device": bench.node("Device", live=True, restart=3), "log": log}, "--placement", placement)
+    assert bench.finish() == 0, bench.log
+    assert bench.stats["nodes"]["device"]["restarts"] == 2 and bench.stats["edges"][0]["dropped"] == {"out_of_order": 2}
+    assert bench.stats["edges"][0]["delivered"] == 4
+
+
+@pytest.mark.parametrize("placement", ["single", "declared"])
+def test_a_stop_does_not_sit_out_a_backoff(bench, placement):
+    nodes = chain(bench, relay={"at": 2, "how": "raise"}, restart={"times": 1, "backoff": "1h"})
+    process = bench.start(nodes, "--placement", placement)
+    bench.until(lambda: "restarting" in bench.log)
+    process.terminate()
+    assert bench.finish() == 0 and "inspector flushed" in bench.lines
+
+
+@pytest.mark.parametrize("placement", ["single", "declared"])
+def test_a_node_may_terminate_a_child_that_it_forked(bench, placement):
+    nodes = {
+        "source": bench.node("Frames"),
+        "forks": bench.node("forks", "source"),
+        "sink": bench.node("Inspector", "forks"),
+    }
+    bench.start(nodes, "--placement", placement)
+    assert bench.finish() == 0 and bench.got == list(range(30))
