@@ -25,6 +25,7 @@ from sensorline.runtime.activity import between
 
 _WINDOW = 5  # refreshes that the live figures cover
 _PATIENCE = 10.0  # seconds for a graph to answer
+_LONGEST_LATENCY = 5.0  # seconds that one interval is stretched by, for a message to pass through
 _SCROLL = {b"j": 1, b"k": -1, b"\x1b[B": 1, b"\x1b[A": -1, b"\x1b[6~": 10, b"\x1b[5~": -10}
 
 
@@ -49,11 +50,21 @@ def main(arguments: argparse.Namespace) -> int:
         before = _read(connection, run)
         time.sleep(interval)
         activity = between(before, _read(connection, run))
+        with contextlib.suppress(SensorlineError):  # if the graph ends meanwhile, what was measured still stands
+            while _latency_is_due(activity) and activity["interval_s"] < interval + _LONGEST_LATENCY:
+                time.sleep(0.2)
+                activity = between(before, _read(connection, run))
     if arguments.json:
         print(json.dumps(activity, indent=2))
     else:
         console.print(Text("\n").join(render(activity, console)))
     return 0
+
+
+def _latency_is_due(activity: dict[str, Any]) -> bool:
+    """An end gets messages, but so far only ones that set out before the watching began."""
+    fed = {name for edge in activity["edges"] if edge["rate"] for name in (edge["to"], edge["to"].partition("/")[0])}
+    return any(end["median_s"] is None and name in fed for name, end in activity["latency"].items())
 
 
 def _read(connection: running.Connection, run: running.Running) -> dict[str, Any]:
