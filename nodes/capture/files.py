@@ -79,7 +79,9 @@ def list_files(path: str | Path, suffixes: Collection[str]) -> list[Path]:
     found = (root / name for name in glob.iglob(pattern, root_dir=root, recursive=True))
     files = sorted((file for file in found if file.suffix.lower() in suffixes and not file.is_dir()), key=natural)
     if not files:
-        raise sl.InputError(f"{where} holds no {', '.join(suffixes)} file. Name the folder that holds the files")
+        inner = sorted(glob.iglob("*/", root_dir=where))[:8]
+        remedy = "Name the folder that holds the files" + f", such as {', '.join(inner)}" * bool(inner)
+        raise sl.InputError(f"{where} holds no {', '.join(suffixes)} file. {remedy}")
     return files
 
 

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import sensorline as sl
 from sensorline.nodes.arguments import one_of
 from sensorline.nodes.capture.cells import UNITS, Numbers, date_stamp, epoch_unit, exact_stamp, is_number, unit_in
-from sensorline.nodes.capture.files import input_file, list_files, local, positive, tick
+from sensorline.nodes.capture.files import input_file, list_files, local, positive, read_text, tick
 from sensorline.nodes.capture.table import Table
 
 _INDEXES = (".txt", ".csv", ".tsv")
+_MAX_INDEX = 2**28  # bytes
+_MONTH = 30 * 86_400 * 10**9
 _COMPACT_DATE = re.compile(r"([0-9]{8})T([0-9]{2})([0-9]{2})([0-9]{2}(?:\.[0-9]{1,9})?)")
 
 
@@ -40,11 +42,13 @@ def stamped_files(
     where = local(path)
     if os.path.isdir(where / "data"):  # EuRoC's and KITTI's layout
         where = next((index for index in (where / "data.csv", where / "timestamps.txt") if index.is_file()), where)
-    if where.suffix.lower() in _INDEXES:
+    files = (
+        _only_names(input_file(where), suffixes) if where.suffix.lower() in _INDEXES else list_files(where, suffixes)
+    )
+    if not files:
         items = _indexed(input_file(where), suffixes, time_unit)
         files = [file for _, file in items]
     else:
-        files = list_files(where, suffixes)
         items = [] if fps else _named(files, time_unit)
     if fps or not items:
         guessed = not fps and len(files) > 1
@@ -66,7 +70,9 @@ def stamp_in_name(name: str, unit: str | None) -> int | None:
         return date_stamp("{}T{}:{}:{}".format(*date.groups()))
     if whole := re.fullmatch(r"(-?[0-9]+\.[0-9]+)(\.[A-Za-z]\w*)+", name):
         return exact_stamp(whole[1], unit or "s")
-    for seconds, fraction in reversed(re.findall(r"([0-9]+)(\.[0-9]+|_[0-9]{9}(?![0-9]))?", name)):
+    numbers = re.findall(r"([0-9]+)(\.[0-9]+|_[0-9]{9}(?![0-9]))?", name)[::-1]
+    # The last that can be a time, but a date with a fraction first: a device's tick count may look like a date too.
+    for seconds, fraction in sorted(numbers, key=lambda number: not (number[1] and epoch_unit(number[0]))):
         if found := unit or epoch_unit(seconds):
             return exact_stamp(seconds + fraction.replace("_", "."), found)
     return None
@@ -80,7 +86,24 @@ def _named(files: list[Path], unit: str | None) -> list[tuple[int, Path]]:
         raise sl.InputError(
             f"the name {items[0][1].name} holds a time, and {odd.name} does not. Leave it out with a glob, or set 'fps'"
         )
+    gaps = [abs(b - a) for (a, _), (b, _) in itertools.pairwise(items)]
+    # A simulator's nanoseconds look like a date in seconds.
+    if unit is None and files[0].stem.isdigit() and min(gaps, default=0) > _MONTH:
+        cause = f"read as dates, {files[0].name} and the names after it are each over a month apart"
+        raise sl.SettingError("time_unit", cause, "Give the unit of their times, or set 'fps'")
     return items
+
+
+def _only_names(index: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files of an index that has a name on each line and no times. Of any other index, none."""
+    files: list[Path] = []
+    for line in map(str.strip, read_text(index, _MAX_INDEX, "an index").splitlines()):
+        if line and not line.startswith("#"):
+            file = index.parent / line.replace("\\", "/")
+            if file.suffix.lower() not in suffixes or not (files or os.path.isfile(file)):
+                return []
+            files.append(file)
+    return [input_file(file) for file in files]
 
 
 def _indexed(index: Path, suffixes: Collection[str], unit: str | None) -> list[tuple[int, Path]]:

@@ -62,7 +62,7 @@ def _place_strays(xyz: sl.Array, size: float, cells: sl.Array, count: int) -> in
 def _averaged(name: str, field: sl.Array) -> bool:
     if name in _COLOURS:
         return field.ndim > 1 and field.dtype.kind in "iuf"  # one number per point is a packed colour
-    return field.dtype.kind == "f"
+    return field.dtype.kind in ("iuf" if name in ("intensity", "reflectivity") else "f")
 
 
 def _mean(field: sl.Array, cells: sl.Array, counts: sl.Array, ctx: sl.Context) -> sl.Array:
@@ -100,8 +100,9 @@ def voxel_downsample(cloud: sl.PointCloud, *, size: float, ctx: sl.Context | Non
         size: The side of a cell, in metres.
 
     Returns:
-        A point per occupied cell, in the order in which the cells were first met. Floating-point fields and colours
-        with a column per channel are averaged. Other fields, such as a ring or a label, are the cell's first point's.
+        A point per occupied cell, in the order in which the cells were first met. Floating-point fields,
+        `intensity`, `reflectivity` and colours with a column per channel are averaged. Other fields, such as a ring or
+        a label, are the cell's first point's.
     """
     ctx, (cloud, _) = ctx or sl.Context(), unwrapped(cloud)
     size = _size(size)

@@ -116,7 +116,7 @@ def image_to_tensor(
         raise sl.InputError(f"image is a {type(image).__name__}. Wrap pixels as sl.Image(array, encoding='rgb8')")
     source = open_source(image, ctx)
     size = recipe.size or source.size
-    corners = None if boxes is None else _corners(boxes)
+    corners = None if boxes is None else _corners(unwrapped(boxes)[0])
     out = ctx.empty(recipe.shape(1 if corners is None else len(corners), *size), recipe.dtype)
     to_source = np.empty((len(out), 2, 3))
     if len(out):

@@ -9,6 +9,7 @@ import numpy as np
 
 import sensorline as sl
 from sensorline.kernel import kernel
+from sensorline.nodes.arguments import unwrapped
 from sensorline.nodes.vision.assignment import best_pairs
 from sensorline.nodes.vision.boxes import Fraction
 from sensorline.nodes.vision.selection import select
@@ -76,7 +77,9 @@ class Track:
         self._stamp = 0
 
     def __call__(self, detections: sl.Detections, ctx: sl.Context | None = None) -> sl.Detections:
-        self._stamp = stamp = self._stamp + _FRAME if ctx is None else ctx.stamp
+        given = ctx.stamp if ctx else getattr(detections, "stamp", None)  # with no graph, a message tells the time
+        self._stamp = stamp = self._stamp + _FRAME if given is None else given
+        detections, _ = unwrapped(detections)
         tracks = self._tracks[stamp - self._tracks["seen"] <= self.max_age]
         elapsed = np.maximum(stamp - tracks["seen"], 0) * 1e-9
         boxes = detections.boxes.astype(np.float64, order="C")

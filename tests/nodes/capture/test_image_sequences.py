@@ -98,7 +98,7 @@ def test_random_index_files_read_back_exactly(tmp_path):
         ("5 a.png\n6 b.png\n", "whole numbers with no unit"),
         ("1.0\n2.0\n3.0\n", "has 3 times"),
         ("#timestamp [ns],filename\n,a.png\n2,b.png\n", "i.txt:2: '' is not a time"),
-        ("a.png\nb.png\n", "no row of numbers"),
+        ("a\nb\n", "no row of numbers"),
         ("1.0x a.png\n2.0 b.png\n3.0 a.png\n", "i.txt:1: '1.0x' is not a time"),
     ],
 )
@@ -163,3 +163,34 @@ def test_depth_may_be_asked_for_by_name_but_is_never_made_from_a_picture(tmp_pat
     for name, encoding in (("depth.png", "32FC1"), ("grey.png", "mono16")):
         with pytest.raises(sl.SettingError, match=name):
             next(images(path=tmp_path / name, encoding=encoding))
+
+
+def numbered(folder, *names):
+    for level, name in enumerate(names):
+        PIL.Image.new("L", (2, 2), level).save(folder / name)
+
+
+def test_a_devices_tick_count_after_the_time_is_not_taken_for_it(tmp_path):
+    numbered(tmp_path, "r-1316653580.471513-1316138413.png", "r-1316653580.5-1318140568.png")
+    assert [m.stamp for m in images(path=tmp_path)] == [1316653580_471513000, 1316653580_500000000]
+
+
+def test_a_simulators_nanoseconds_are_not_taken_for_dates(tmp_path):
+    numbered(tmp_path, "1000000000.png", "1033333333.png")
+    with pytest.raises(sl.SettingError, match="time_unit"):
+        next(images(path=tmp_path))
+    assert [m.stamp for m in images(path=tmp_path, time_unit="ns")] == [1000000000, 1033333333]
+
+
+def test_a_plain_list_of_names_is_read_in_its_own_order(tmp_path):
+    numbered(tmp_path, "a.png", "b 2.PNG", "c.png")
+    (index := tmp_path / "val.txt").write_bytes("\ufeff# chosen\r\nb 2.PNG\r\n\r\n./a.png\r\n".encode())
+    assert [(m.stamp, m.value.data[0, 0]) for m in images(path=index, fps=10)] == [(0, 1), (10**8, 0)]
+    index.write_text("a.png\nd.png\n")
+    with pytest.raises(sl.InputError, match=r"d\.png does not exist"):
+        next(images(path=index))
+
+
+def test_a_data_sets_root_points_to_its_folders(data):
+    with pytest.raises(sl.InputError, match="such as color/, depth/"):
+        next(images(path=data / "rgbd/tum_fr1"))

@@ -178,3 +178,9 @@ def test_nothing_in_gives_an_empty_cloud_with_its_fields(cloud):
 def test_a_bad_setting_is_named(node, bad):
     with pytest.raises(sl.SettingError, match=f"^{next(iter(bad))}:"):
         node(EMPTY, **bad)
+
+
+def test_a_whole_number_intensity_is_averaged_and_a_ring_is_not():
+    levels = np.array([250, 254], np.uint8)
+    thinned = voxel_downsample(sl.PointCloud(np.zeros((2, 3)), fields={"intensity": levels, "ring": levels}), size=1)
+    assert {name: field.tolist() for name, field in thinned.fields.items()} == {"intensity": [252], "ring": [250]}

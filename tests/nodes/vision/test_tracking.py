@@ -98,3 +98,8 @@ def test_pairs_have_the_total_that_scipy_finds():
         assert len(set(rows)) == len(set(columns)) == len(rows) and weights[rows, columns].all()
         best = weights[linear_sum_assignment(weights, maximize=True)].sum()
         assert weights[rows, columns].sum() == pytest.approx(best)
+
+
+def test_with_no_graph_a_messages_stamp_is_the_time():
+    tracker, found = track(), sl.Detections([[0, 0, 9, 9]], scores=[1], classes=[0])
+    assert [tracker(sl.Message(found, stamp)).fields["id"][0] for stamp in (0, 10**8, 5 * 10**9)] == [1, 1, 2]
