@@ -22,6 +22,7 @@ RIVALS: dict[str, rivals.Launcher] = {
     OURS: rivals.sensorline,
     "sensorline busy_wait": partial(rivals.sensorline, busy_wait="10ms"),
     DORA: rivals.dora,
+    f"{DORA} bytes": partial(rivals.dora, send="produce_bytes"),
     "iceoryx2": rivals.iceoryx2,
     "iceoryx2 polling": partial(rivals.iceoryx2, spin=10_000_000),
     "ezmsg": rivals.ezmsg,
@@ -56,10 +57,15 @@ def measure(links: dict[str, rivals.Link], size: int, rounds: int) -> dict[str, 
     return {name: summarise(each) for name, each in taken.items()}
 
 
+def against_dora(hop: Hop, hops: dict[str, Hop]) -> float:
+    """Against whichever of its ways to send is the faster at this size."""
+    return hop.median / min(other.median for name, other in hops.items() if name.startswith(DORA))
+
+
 def show(label: str, hops: dict[str, Hop]) -> None:
     print(f"{label:24}{'median µs':>10}{'p99 µs':>10}{'CPU':>7}{'Hz':>6}{'× dora-rs':>11}")
     for name, hop in hops.items():
-        ratio = f"{hop.median / hops[DORA].median:11.2f}" if DORA in hops else ""
+        ratio = f"{against_dora(hop, hops):11.2f}" if DORA in hops else ""
         print(f"  {name:22}{hop.median:10.0f}{hop.p99:10.0f}{hop.cpu:7.0%}{hop.rate:6.0f}{ratio}", flush=True)
 
 
@@ -70,7 +76,7 @@ def judge(results: dict[str, dict[str, Hop]], missing: dict[str, str]) -> list[R
         figures = [f"{name} {hop.median:,.0f} ({hop.p99:,.0f})" for name, hop in hops.items()]
         figure = ", ".join(figures + rivals.excuses(missing))
         if OURS in hops and DORA in hops:
-            ratio = hops[OURS].median / hops[DORA].median
+            ratio = against_dora(hops[OURS], hops)
             rows.append(Row(work, f"**{ratio:.2f} ×**: {figure}", target, bool(ratio <= 0.8)))
         else:
             rows.append(Row(work, figure, target, None))

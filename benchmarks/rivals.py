@@ -63,6 +63,10 @@ class Round:
     wall: float
 
 
+class Lost(Exception):
+    """A link lost or reordered a message, and cannot be used again."""
+
+
 class Link:
     """The near side of links/ends.py."""
 
@@ -78,6 +82,8 @@ class Link:
         os.write(self._orders, json.dumps([size, count, period, window]).encode() + b"\n")
         result = self._tree.result()
         wall = time.monotonic() - start
+        if "lost" in result:
+            raise Lost(f"{self._tree.name} lost messages: {result['lost']}")
         if result.get("size") != size:
             raise self._tree.failure(result.get("error", "a message had the wrong size"))
         return Round([delay / 1e9 for delay in result["delays"]], result["span"] / 1e9, self._tree.cpu() - cpu, wall)

@@ -1,8 +1,8 @@
 """64-byte messages per second between two processes, with a queue of 1024 and none lost.
 
-The consumer checks every message's index, and a gap fails the benchmark. dora-rs is tried with both ways to send and
-both queue policies, and its best counts. Under `drop_oldest` its producer is held to 1024 messages under way through a
-shared counter, which is flow control that it does not pay for.
+The consumer checks every message's index. dora-rs is tried with both ways to send and both queue policies, and its
+best that loses nothing counts. Under `drop_oldest` its producer is held back through a shared counter, which is flow
+control that it does not pay for.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import rivals
 from targets import Row
 
 QUEUE, SIZE, SECONDS = 1024, 64, 0.4
+WINDOW = 128  # with 1024 under way, dora-rs drops some in spite of its queue_size
 OURS, DORA = "sensorline", "dora-rs"
 RIVALS: dict[str, rivals.Launcher] = {
     OURS: rivals.sensorline,
@@ -28,16 +29,23 @@ RIVALS: dict[str, rivals.Launcher] = {
 
 
 def measure(links: dict[str, rivals.Link], rounds: int) -> dict[str, tuple[float, float]]:
-    """Each link's median rate, and its CPU seconds per message."""
-    floods = {
-        name: partial(link.carry, SIZE, window=QUEUE if name.endswith("drop_oldest") else 0)
-        for name, link in links.items()
-    }
-    counts = {name: max(int(SECONDS * 4 * QUEUE / flood(4 * QUEUE).span), 4 * QUEUE) for name, flood in floods.items()}
+    """Each link's median rate, and its CPU seconds per message. A first round finds how many messages fill one."""
+    counts = dict.fromkeys(links, 4 * QUEUE)
     taken: dict[str, list[rivals.Round]] = {name: [] for name in links}
-    for _ in range(rounds):
-        for name, flood in floods.items():
-            taken[name].append(flood(counts[name]))
+    for turn in range(1 + rounds):
+        for name in list(taken):
+            try:
+                result = links[name].carry(SIZE, counts[name], window=WINDOW if name.endswith("drop_oldest") else 0)
+            except rivals.Lost as lost:
+                if not name.startswith(DORA):
+                    raise
+                print(f"{lost}, so it does not count")
+                del taken[name]
+                continue
+            if turn:
+                taken[name].append(result)
+            else:
+                counts[name] = max(counts[name], int(counts[name] * SECONDS / result.span))
     return {
         name: (
             counts[name] / statistics.median(one.span for one in each),

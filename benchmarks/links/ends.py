@@ -58,7 +58,8 @@ class Tally:
         now = clock()
         index, count, sent = HEADER.unpack_from(payload)
         if index != len(self._delays):
-            self._report({"error": f"message {index} came in the place of {len(self._delays)}"})
+            self._report({"lost": f"message {index} came in the place of {len(self._delays)}"})
+            raise SystemExit(1)
         if index == 0:
             self._first = sent
         self._delays.append(now - sent)

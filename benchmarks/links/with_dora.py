@@ -1,8 +1,9 @@
-"""A dora-rs node. `produce` writes in place; `produce_bytes` hands over a buffer, which is faster for a tiny one."""
+"""A dora-rs node. `produce` writes in place; `produce_bytes` has it copied, which can be faster for a tiny one."""
 
 import sys
 
 import numpy as np
+import pyarrow
 from dora import Node
 from ends import HEADER, Tally, orders, write
 
@@ -14,10 +15,12 @@ def produce(node: Node) -> None:
 
 
 def produce_bytes(node: Node) -> None:
-    payload = np.empty(HEADER.size, np.uint8)
-    for _, index, count in orders():
+    payload = np.empty(0, np.uint8)
+    for size, index, count in orders():
+        if size != len(payload):
+            payload = np.empty(size, np.uint8)
         write(payload, index, count)
-        node.send_output("out", payload.tobytes())
+        node.send_output("out", payload.tobytes() if size == HEADER.size else pyarrow.array(payload))
 
 
 def consume(node: Node) -> None:
