@@ -142,10 +142,9 @@ class Model:
         wiring, copied = self._wiring, self._session.bytes_copied
         if wiring.resets and (reset := inputs.pop(RESET, None)) is not None:
             self._reset(reset)
-        if wiring.rowed:
-            results = self._run_rows({**inputs, **self._constants})
-        else:
-            results = self._results.run({**inputs, **self._constants, **self._state})
+        inputs |= self._constants
+        inputs |= self._state
+        results = self._run_rows(inputs) if wiring.rowed else self._results.run(inputs)
         if wiring.state:
             # The next run reads this one's output and writes to fresh memory, so two buffers take turns.
             self._state = {name: results[output] for name, output in wiring.state.items()}

@@ -4,6 +4,7 @@ The runtime writes only into a buffer of exactly the right shape, and fails othe
 try: if it is wrong, the run is repeated with the runtime's own memory, and what it gives is remembered.
 """
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ Feed: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 _REMEMBERED = 1024  # sets of input shapes
+_shape = operator.attrgetter("shape")
 
 
 class Results:
@@ -40,10 +42,12 @@ class Results:
 
     def run(self, feed: Feed) -> dict[str, Any]:
         """Every output, ready to emit."""
-        seen, empty = self._seen.get(_key(feed)), self._ctx.empty
+        seen = self._seen.get(_key(feed))
         shapes = seen or self._predict(feed)
         if shapes is not None:
-            out = {name: empty(shapes[name], dtype) for name, dtype in self._fixed.items()}
+            out = {}
+            for name, dtype in self._fixed.items():
+                out[name] = self._ctx.empty(shapes[name], dtype)
             try:
                 tensors = self._session.run(feed, out=out)
             except sl.SensorlineError:
@@ -61,17 +65,19 @@ class Results:
         """The outputs of each row in turn along the first axis. `sample` has the shapes of one row."""
         if _key(sample) not in self._seen:
             self.learn(sample)
-        shapes = {name: shape or (1,) for name, shape in self._seen[_key(sample)].items()}
+        shapes = self._seen[_key(sample)]
         specs, fixed = self._session.outputs, self._fixed
         if not rows:
             return {name: self._ctx.empty((0, *shape[1:]), specs[name].dtype) for name, shape in shapes.items()}
         whole = {name: self._ctx.empty((len(rows), *shapes[name]), dtype) for name, dtype in fixed.items()}
         try:
-            parts = [self._session.run(row, out={n: a[i] for n, a in whole.items()}) for i, row in enumerate(rows)]
+            # The ellipsis keeps a scalar's row a view.
+            buffers = ({name: array[i, ...] for name, array in whole.items()} for i in range(len(rows)))
+            parts = [self._session.run(row, out=out) for row, out in zip(rows, buffers, strict=True)]
         except sl.SensorlineError:
             whole, parts = {}, [self.learn(row) for row in rows]
         return {
-            name: whole[name].reshape(len(rows) * shape[0], *shape[1:])
+            name: whole[name].reshape(len(rows) * (shape[0] if shape else 1), *shape[1:])
             if name in whole
             else self._join([sl.Tensor(np.atleast_1d(part[name].to("cpu").numpy())) for part in parts])
             for name, shape in shapes.items()
@@ -120,4 +126,7 @@ class Results:
 
 
 def _key(feed: Feed) -> frozenset[Any]:
-    return frozenset([(name, getattr(value, "shape", None) or np.shape(value)) for name, value in feed.items()])
+    try:
+        return frozenset(zip(feed, map(_shape, feed.values()), strict=False))
+    except AttributeError:  # a number or a list
+        return frozenset((name, np.shape(value)) for name, value in feed.items())

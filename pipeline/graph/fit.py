@@ -60,12 +60,14 @@ def misfit(given: PortPlan, wanted: PortPlan) -> str | None:
         bridge = _BRIDGES.get((given.type, wanted.type))
         return f"Put a node that uses {bridge} between them." if bridge else "Wire it to an output of that type."
     prepared = "layout" in given.facts  # by image_to_tensor, whose settings can then be named
-    remedies = []
+    remedies, rows = [], ""
     if given.shape is not None and wanted.shape is not None and not _same_shape(given.shape, wanted.shape):
+        if given.shape and wanted.shape[:1] == (1,) and _same_shape(given.shape[1:], wanted.shape[1:]):
+            rows = " Or, to run a model once per row, set 'batch: rows'."
         remedies += (_image_remedies(given, wanted.shape) if prepared else []) or ["the shape that it gives"]
     if given.dtype and wanted.dtype and given.dtype != wanted.dtype and not {given.dtype, wanted.dtype} <= _TEXTS:
         remedies.append(f"'dtype' to {wanted.dtype}" if prepared else f"its dtype to {wanted.dtype}")
-    return f"In the node that feeds it, change {', and '.join(remedies)}." if remedies else None
+    return f"In the node that feeds it, change {', and '.join(remedies)}.{rows}" if remedies else None
 
 
 def _same_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:

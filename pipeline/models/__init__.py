@@ -4,32 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sensorline.models.cores import usable_cores
     from sensorline.models.info import ModelInfo, TensorSpec, model_info
-    from sensorline.models.placement import Operator, Placement, choose_provider, place_operators
+    from sensorline.models.placement import place_operators
     from sensorline.models.session import Session
     from sensorline.models.surgery import split_model
     from sensorline.models.tensor_files import read_tensor, write_tensor
 
 __all__ = [
     "ModelInfo",
-    "Operator",
-    "Placement",
     "Session",
     "TensorSpec",
-    "choose_provider",
     "model_info",
     "place_operators",
     "read_tensor",
     "split_model",
-    "usable_cores",
     "write_tensor",
 ]
 
 _HOMES = {
-    "cores": ("usable_cores",),
     "info": ("ModelInfo", "TensorSpec", "model_info"),
-    "placement": ("Operator", "Placement", "choose_provider", "place_operators"),
+    "placement": ("place_operators",),
     "session": ("Session",),
     "surgery": ("split_model",),
     "tensor_files": ("read_tensor", "write_tensor"),

@@ -26,10 +26,11 @@ class Slot:
     `simple` says that the runtime's own `numpy()` gives a view of an output.
     """
 
-    __slots__ = ("_admitted", "code", "device", "direct", "handle", "simple", "spec")
+    __slots__ = ("_admitted", "code", "device", "direct", "handle", "label", "simple", "spec")
 
     def __init__(self, spec: TensorSpec, device: str, handle: Any) -> None:
         self.spec, self.device, self.handle = spec, device, handle
+        self.label = f"out[{spec.name!r}]"
         self.code = code_of(spec.dtype)
         bindable = self.code != STRING and self.code not in PACKED_BITS
         self.direct = spec.dtype if bindable and device == "cpu" else None
@@ -85,6 +86,10 @@ def as_input(value: Any, spec: TensorSpec, convert: bool) -> tuple[Array, int]:
         low, high, limits = array.min().item(), array.max().item(), np.iinfo(spec.dtype)
         if not limits.min - 1 < low <= high < limits.max + 1:
             raise InputError(f"input '{spec.name}' runs from {low} to {high}, which {spec.dtype} cannot hold. Scale it")
+    elif spec.dtype.kind != "b" and not np.can_cast(array.dtype, spec.dtype) and not np.isfinite(copy).all():
+        lost = array[np.isfinite(array) & ~np.isfinite(copy)]
+        if lost.size:
+            raise InputError(f"input '{spec.name}' reaches {lost[0]}, which {spec.dtype} cannot hold. Scale it")
     return copy, copy.nbytes
 
 
@@ -122,7 +127,8 @@ def check_apart(name: str, buffer: Any, others: Iterable[tuple[str, Any]]) -> No
         if on_host != isinstance(other, np.ndarray):
             continue
         if np.may_share_memory(buffer, other) if on_host else buffer.nbytes and buffer.data_ptr == other.data_ptr:
+            what = other_name if other_name.startswith("out[") else f"'{other_name}'"
             raise InputError(
-                f"out['{name}'] overlaps '{other_name}', which would give wrong numbers. Use a buffer of its own; "
+                f"out['{name}'] overlaps {what}, which would give wrong numbers. Use a buffer of its own; "
                 "to feed an output back, use two in turn"
             )

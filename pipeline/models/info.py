@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sensorline.data._ort import core, ort
+from sensorline.data._ort import core, core_session, ort
 from sensorline.data.elements import code_named, code_of, dtype_of
 from sensorline.data.errors import InputError, SettingError, suggest
 from sensorline.models import shapes
@@ -107,9 +107,12 @@ class ModelInfo:
             fixed = [(wanted, size) for wanted, size in pairs if isinstance(wanted, int) and isinstance(size, int)]
             if len(shape) != len(spec.shape) or any(wanted != size for wanted, size in fixed):
                 ranks = f" (rank {len(spec.shape)}, not {len(shape)})" if len(shape) != len(spec.shape) else ""
+                remedy = "Resize or reshape it to fit"
+                if not ranks and [pair for pair in fixed if pair[0] != pair[1]] == [(1, shape[0])] == pairs[:1]:
+                    remedy = "Run it once per row, which in a graph is `batch: rows`"
                 raise InputError(
                     f"input '{name}' of {self.name} must have shape {format_shape(spec.shape)}, "
-                    f"not {format_shape(shape)}{ranks}. Resize or reshape it to fit"
+                    f"not {format_shape(shape)}{ranks}. {remedy}"
                 )
             for symbol, size in pairs:
                 if isinstance(symbol, str) and isinstance(size, int):
@@ -191,7 +194,7 @@ def describe_source(source: Source, kernels: bool = False) -> ModelInfo:
     if kernels or source.proto is None:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-        return ModelInfo(source, open_runtime(source, [CPU], options)._sess)
+        return ModelInfo(source, core_session(open_runtime(source, [CPU], options)))
     if len(source.files) > 1:
         folder = str(source.files[0].parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)

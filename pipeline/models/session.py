@@ -1,12 +1,13 @@
 """One model, ready to run, with every copy and fallback either refused or counted."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from sensorline.data._ort import core, ort
+from sensorline.data._ort import core, core_session, ort
 from sensorline.data.devices import borrow, device_of_memory, host_array, runtime_device
 from sensorline.data.elements import PACKED_BITS, STRING, pack_bits
 from sensorline.data.errors import InputError, SensorlineError, SettingError, suggest
@@ -73,7 +74,7 @@ class Session:
         source = load_source(model)
         if op_placement is None or chosen[0].name == "cpu":
             self._runtime = open_runtime(source, chosen, options)
-            self.info = ModelInfo(source, self._runtime._sess)
+            self.info = ModelInfo(source, core_session(self._runtime))
             plan = placement.plan(self.info, chosen, op_placement, op_threshold, notes)
         else:
             self.info = describe_source(source)
@@ -86,7 +87,7 @@ class Session:
         self.bytes_copied = 0
         self._check_placement(plan, fallback)
 
-        self._core, self._convert = self._runtime._sess, convert
+        self._core, self._convert = core_session(self._runtime), convert
         wanted = dict(zip(self.inputs, self._core.input_meminfos, strict=True))
         made = dict(zip((item.name for item in self._core.outputs_meta), self._core.output_meminfos, strict=True))
         self._inputs = {name: _slot(s, wanted.get(name)) for name, s in (self.inputs | self.info.overridable).items()}
@@ -138,8 +139,8 @@ class Session:
             Name to Tensor. A result outlives the session, and no later run writes to it.
         """
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
-            example = ", ".join(f"{name!r}: array" for name in self.inputs)
-            raise InputError(f"the inputs must come first, by name, not as a {type(inputs).__name__}: {{{example}}}")
+            example = _example(self.inputs)
+            raise InputError(f"the inputs must come first, by name, not as a {type(inputs).__name__}: {example}")
         try:
             binding = self._idle.pop()
         except IndexError:
@@ -160,7 +161,7 @@ class Session:
                 shapes += name, value.shape
             if shapes not in self._fitting:
                 self._check_shapes(shapes)
-            slots = self._outputs if outputs is None else self._select([outputs] if type(outputs) is str else outputs)
+            slots = self._outputs if outputs is None else self._select(outputs)
             if out is None and not self._echoes and not self._takes_text:
                 for name, slot in slots.items():
                     binding.bind_output(name, slot.handle)
@@ -169,6 +170,8 @@ class Session:
                 for index, (name, slot) in enumerate(slots.items()):
                     results[name] = Tensor(values[index].numpy()) if slot.simple else self._result(values[index], slot)
                 return results
+            if type(out) is not dict and not isinstance(out, Mapping | None):
+                raise InputError(f"out takes buffers by name, not a {type(out).__name__}: {_example(self.outputs)}")
             if out and not out.keys() <= slots.keys():
                 slots = self._select([*slots, *out])
             return self._run_into(binding, held, slots, out or _NOTHING)
@@ -207,8 +210,12 @@ class Session:
         self._fitting.add(shapes)
 
     def _select(self, names: Iterable[str]) -> dict[str, Slot]:
+        # A mapping of buffers would pass for its names, and the buffers would stay unwritten.
+        buffers = isinstance(names, Mapping) and any(isinstance(item, np.ndarray | Tensor) for item in names.values())
+        if buffers or not isinstance(names, Iterable):
+            raise InputError(f"outputs takes a list of names. For buffers, write out={_example(self.outputs)}")
         try:
-            return {name: self._outputs[name] for name in names}
+            return {name: self._outputs[name] for name in ([names] if isinstance(names, str) else names)}
         except KeyError as error:
             name = error.args[0]
             raise InputError(f"{self.info.name} has no output {name!r}. {suggest(str(name), self.outputs)}") from None
@@ -224,6 +231,8 @@ class Session:
                 sign in text for sign in ("for output", "OrtValue shape verif", "computed output shape")
             ):
                 given = ", ".join(f"out['{name}'] is {list(buffer.shape)}" for name, buffer in buffers.items())
+                if found := re.search(r"for output ('.*?') of node .* for this run is \{([0-9,]*)\}", text):
+                    text = f"{found[1]} is [{found[2].replace(',', ', ')}]"
                 raise InputError(
                     f"an output buffer must have exactly the result's shape, but {given}: {text}"
                 ) from None
@@ -254,7 +263,7 @@ class Session:
                 if not direct or buffer.flags.num & WRITABLE != WRITABLE:
                     check_buffer(buffer, slot.spec)
                 check_apart(name, buffer, held.items())
-                held[f"out['{name}']"] = buffers[name] = buffer
+                held[slot.label] = buffers[name] = buffer
                 if not self._takes_text and name not in self._echoes and self._bind_buffer(binding, slot, buffer):
                     results[name] = Tensor(buffer)
                     continue
@@ -321,6 +330,10 @@ class Session:
         return f"Session({self.info.name!r}, providers={list(self.providers)})"
 
 
+def _example(names: Iterable[str]) -> str:
+    return "{" + ", ".join(f"{name!r}: array" for name in names) + "}"
+
+
 def _slot(spec: TensorSpec, memory: Any) -> Slot:
     device = device_of_memory(memory)
     return Slot(spec, device, runtime_device(device))
@@ -328,12 +341,12 @@ def _slot(spec: TensorSpec, memory: Any) -> Slot:
 
 def _options(threads: int, inter_threads: int, optimization: str, deterministic: bool) -> Any:
     for name, count in (("threads", threads), ("inter_threads", inter_threads)):
-        if not isinstance(count, int) or isinstance(count, bool) or not 1 <= count <= 1024:
+        if not isinstance(count, int | np.integer) or isinstance(count, bool) or not 1 <= count <= 1024:
             raise SettingError(name, f"{count!r} is not a number of threads", "Write a whole number from 1 to 1024")
     if not isinstance(optimization, str) or optimization not in _LEVELS:
         raise SettingError("optimization", f"unknown level {optimization!r}", suggest(str(optimization), _LEVELS))
     options = core.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, inter_threads
+    options.intra_op_num_threads, options.inter_op_num_threads = int(threads), int(inter_threads)
     options.execution_mode = ort.ExecutionMode.ORT_PARALLEL if inter_threads > 1 else ort.ExecutionMode.ORT_SEQUENTIAL
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{_LEVELS[optimization]}")
     options.use_deterministic_compute = bool(deterministic)

@@ -75,7 +75,7 @@ def test_mistakes_are_named(mistake, words):
 def test_a_host_tensor_does_not_load_the_runtime():
     code = (
         "import sys, sensorline as sl, sensorline.models, sensorline.nodes.inference;"
-        "sl.Tensor.zeros(3).clone().to('cpu'); sensorline.models.usable_cores();"
+        "sl.Tensor.zeros(3).clone().to('cpu');"
         "assert not {'onnxruntime', 'onnx', 'ml_dtypes'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

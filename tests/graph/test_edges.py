@@ -187,6 +187,8 @@ def test_shapes_and_dtypes_are_compared_where_known():
     for taken in ({"shape": [2, 3]}, {"shape": [1, 3, 1]}, {"dtype": "uint8"}):
         with pytest.raises(sl.GraphError, match=r"a/out gives float32 \[1, 3\]"):
             hand_over({"shape": [1, 3], "dtype": "float32"}, taken)
+    with pytest.raises(sl.GraphError, match="batch: rows"):
+        hand_over({"shape": [4, 3]}, {"shape": [1, 3]})
 
 
 def test_a_tensor_that_cannot_fit_its_model_names_the_settings_to_change():

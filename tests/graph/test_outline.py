@@ -103,7 +103,7 @@ def test_options_of_nodes_processes_and_the_graph(plan, fault):
     placed = {"declared": ["capture", "fast", "main"], "per-node": ["a", "b", "c"], "single": ["app"] * 3}
     for placement, processes in placed.items():
         assert [node.process for node in plan(text, placement=placement).nodes.values()] == processes
-    assert "cannot be restarted" in plan(text, placement="single").warnings[0]
+    assert "but not a crash" in plan(text, placement="single").warnings[0]
     assert "no node runs in the process 'fast'" in fault(text.replace("process: fast", "process: quick"))
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(checked), type=type(checked)) == checked
 

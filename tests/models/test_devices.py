@@ -6,7 +6,8 @@ import pytest
 
 import sensorline as sl
 from sensorline.data import devices
-from sensorline.models import Session, choose_provider, place_operators
+from sensorline.models import Session, place_operators
+from sensorline.models.placement import choose_provider
 
 X = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 RELU = "g (float[8, 8] x) => (float[8, 8] y) {y = Relu(x)}"

@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 
@@ -172,3 +173,22 @@ def test_a_session_loads_neither_onnx_nor_ml_dtypes_and_switches_telemetry_off(m
     path = model_file("g (float[N] x) => (float[N] y) {y = Relu(x)}")
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     subprocess.run([sys.executable, "-c", code, path], check=True, env=environment)
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("__version__", "1.29.0 is too old. Install 1.31.1 or later"),
+        ("capi._pybind_state", "lacks capi._pybind_state"),
+        ("capi._pybind_state.SessionIOBinding", r"lacks \S+SessionIOBinding.bind_input, .* install version"),
+    ],
+)
+def test_a_runtime_that_is_too_old_or_has_changed_inside_is_refused_by_name(monkeypatch, target, words):
+    from sensorline.data import _ort
+
+    if target == "__version__":
+        monkeypatch.setattr(_ort.ort, target, "1.29.0")
+    else:
+        monkeypatch.delattr(f"onnxruntime.{target}")
+    with pytest.raises(sl.SensorlineError, match=words):
+        runpy.run_path(_ort.__file__)

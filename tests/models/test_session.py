@@ -265,3 +265,37 @@ def test_affinity_limits_the_cores():
 
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(confined).result() == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"outputs": {"sum": ONES.copy()}}, "For buffers, write out="),
+        ({"outputs": 1}, "list of names"),
+        ({"out": ONES.copy()}, "by name, not a ndarray"),
+        ({"out": [ONES.copy()]}, "by name, not a list"),
+        ({"out": {"sum": np.empty((4, 2), np.float32)}}, r"is \[4, 2\]: .*(\[3, 2\]$|\{3,2\})"),
+    ],
+)
+def test_buffers_given_the_wrong_way_are_refused_and_not_ignored(add, arguments, words):
+    with pytest.raises(sl.InputError, match=words):
+        add.run({"a": ONES, "b": ONES}, **arguments)
+    assert list(add.run({"a": ONES, "b": ONES}, add.outputs)) == ["sum", "gap"]
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "float"])
+def test_conversion_never_makes_a_number_infinite(make_model, kind):
+    model = make_model(f"g ({kind}[N] x) => ({kind}[N] y) {{y = Identity(x)}}")
+    session = Session(model, convert=True, threads=np.int64(1))
+    kept = np.array([1, np.inf, np.nan])
+    np.testing.assert_array_equal(session.run({"x": kept})["y"].numpy().astype(float), kept)
+    with pytest.raises(sl.InputError, match=r"reaches 1e\+60, which .* cannot hold"):
+        session.run({"x": np.array([np.nan, 1e60])})
+
+
+def test_too_many_rows_are_told_from_a_wrong_size(make_model):
+    session = Session(make_model("g (float[1, 2] x) => (float[1, 2] y) {y = Relu(x)}"))
+    with pytest.raises(sl.InputError, match="batch: rows"):
+        session.run({"x": ONES})
+    with pytest.raises(sl.InputError, match="Resize"):
+        session.run({"x": np.ones((3, 3), np.float32)})
