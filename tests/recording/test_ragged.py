@@ -136,25 +136,33 @@ def test_no_cut_makes_a_false_difference_even_if_the_last_events_and_sources_lag
     assert agreed >= 4
 
 
-def camera(count, pause=0.0, then=lambda: None):
+def camera(count, pause=0.0, then=lambda: None, begun=None):
     def frames(ctx: sl.Context) -> Iterator[sl.Message[np.ndarray]]:
         for i in range(count):
             ctx.wait(pause)
             yield sl.Message(np.full(10_000, float(i)), i * MS)
+            if begun:
+                begun.wait(120)
         then()
 
     return frames
 
 
-def heavy(source, live):
+def heavy(source, live, memory="2GB"):
     nodes = {"camera": {"uses": source, "live": live}, "total": {"uses": rig.Total, "inputs": "camera"}}
-    return rig.graph(nodes, outputs={"total": "total"}, memory="16MB")
+    return rig.graph(nodes, outputs={"total": "total"}, memory=memory)
 
 
 def test_a_stalled_disk_neither_stalls_a_live_source_nor_uses_up_the_memory(tmp_path, monkeypatch, caplog):
-    finished, write = threading.Event(), RecordingWriter.write
-    monkeypatch.setattr(RecordingWriter, "write", lambda *arguments: finished.wait(120) and write(*arguments))
-    graph = heavy(camera(300, 0.002, finished.set), live=True) | {"memory": "20MB"}  # of 24 MB in all
+    begun, finished, write = threading.Event(), threading.Event(), RecordingWriter.write
+
+    def stalled(*arguments):
+        begun.set()
+        assert finished.wait(120)
+        write(*arguments)
+
+    monkeypatch.setattr(RecordingWriter, "write", stalled)
+    graph = heavy(camera(300, 0.002, finished.set, begun), live=True, memory="20MB")  # of 24 MB in all
     sl.run(graph, placement="single", record=tmp_path / "run.mcap")
     assert "cannot keep up" in caplog.text
     with RecordingReader(tmp_path / "run.mcap") as reader:
@@ -169,7 +177,7 @@ def test_a_stalled_disk_neither_stalls_a_live_source_nor_uses_up_the_memory(tmp_
 def test_a_slow_disk_loses_nothing_of_a_source_that_can_wait(tmp_path, monkeypatch):
     write = RecordingWriter.write
     monkeypatch.setattr(RecordingWriter, "write", lambda *arguments: time.sleep(0.001) or write(*arguments))
-    sl.run(heavy(camera(250), live=False), placement="single", record=tmp_path / "run.mcap")
+    sl.run(heavy(camera(250), live=False, memory="16MB"), placement="single", record=tmp_path / "run.mcap")
     recording = sl.read(tmp_path / "run.mcap")
     assert (len(recording["camera/out"]), recording.warnings) == (250, [])
 
