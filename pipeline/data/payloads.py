@@ -81,6 +81,7 @@ class CameraInfo(_Payload):
         if np.shape(self.K) == (9,):
             object.__setattr__(self, "K", np.reshape(self.K, (3, 3)))
         self._array("K", np.float64, 3, 3)
+        object.__setattr__(self, "D", np.ravel(() if self.D is None else self.D))  # OpenCV gives [1, N]
         self._array("D", np.float64, None)
 
 
@@ -217,6 +218,10 @@ class Audio(_Payload):
     sample_rate: int
 
     def __post_init__(self) -> None:
+        if isinstance(self.data, np.ndarray) and self.data.dtype.kind in "iu":
+            raise InputError(
+                f"Audio.data runs from -1 to 1, but this is {self.data.dtype}. Divide it by its full scale"
+            )
         if np.ndim(self.data) == 1:
             object.__setattr__(self, "data", np.asarray(self.data)[:, None])
         self._array("data", np.float32, None, None)

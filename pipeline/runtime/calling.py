@@ -61,6 +61,7 @@ class CallTask(Task):
         self.trigger = next(inlet for inlet in self.inlets if inlet.edge.match == "trigger")
         self.sides = [Side(inlet) for inlet in self.inlets if inlet is not self.trigger]
         self._adapt = {name: _adapter(port) for name, port in node.inputs.items()}
+        self._in_order = dict.fromkeys(name for name, port in node.inputs.items() if not port.setting)  # for `**inputs`
         self._trigger_name = self.trigger.edge.input
         port = node.inputs[self._trigger_name]
         self._bare = not port.envelope and "Tensor" not in port.type
@@ -174,7 +175,7 @@ class CallTask(Task):
 
     def _arguments(self, stamp: int) -> dict[str, Any] | None:
         built, complete = self.built, True
-        arguments: dict[str, Any] = {}
+        arguments: dict[str, Any] = self._in_order.copy()
         for side in self.sides:
             name, found = side.name, side.pick(stamp)
             port, adapt = self.node.inputs[name], self._adapt[name]
@@ -242,7 +243,7 @@ class CallTask(Task):
         if self._resume_at:
             self._restart_when_due()
             return
-        bound = trigger.bound()
+        bound, trigger.waited = trigger.bound(), trigger.stale and not self.blocked
         if not self.winding_up:
             self._absorb(bound, False)
             self._promise(bound)

@@ -243,6 +243,7 @@ class Inlet:
         self.received = self.granted = 0  # since the far end came up; probes compare them
         self.prepaid = 0  # messages at the front of the queue whose credits are not owed
         self.stale = False  # newer messages than the queue's are waiting at the sender
+        self.waited = False  # the consumer was ready, and is holding off for that reason
         self.lost = False  # `count_lost` has something to say
         self._losses: deque[tuple[int, int]] = deque()
         self._evicted = 0
@@ -352,7 +353,8 @@ class Inlet:
     def behind(self, flag: bool) -> None:
         # Having waited once, the consumer takes a message whatever comes, or a fast sender could starve it.
         self._behind = flag
-        self._excused = self._excused or (self.stale and not flag)
+        self._excused = self._excused or (self.waited and not flag)
+        self.waited = self.waited and flag
         self.stale = flag and not self._excused
         self.party.ready = True
 

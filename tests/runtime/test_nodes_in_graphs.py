@@ -130,3 +130,16 @@ def test_flush_may_stamp_its_result_though_later_triggers_were_filtered_out():
 
 def test_combined_flags_cross_processes():
     assert [m.value for m in run([1, 2, 3, 4], n.lights, "declared")["n"]] == [n.Lights(bits) for bits in range(4)]
+
+
+def test_any_named_inputs_come_in_the_order_of_their_names():
+    def names(**inputs: int) -> list:
+        return list(inputs)
+
+    node = {"uses": names, "inputs": dict.fromkeys("cab", "s")}
+    graph = {
+        "version": 1,
+        "nodes": {"s": {"uses": n.stamped, "with": {"stamps": [1]}}, "n": node},
+        "outputs": {"n": "n"},
+    }
+    assert sl.run(graph, placement="single")["n"][0].value == ["a", "b", "c"]

@@ -1,6 +1,5 @@
 """Values through a parcel and back, and frames that have been tampered with."""
 
-import gc
 import os
 import random
 from collections import deque
@@ -67,7 +66,6 @@ def test_a_loan_ends_with_its_last_view_and_not_before(ends):
     ]
     del array
     while views:
-        gc.collect()
         assert not returns
         views.pop()
     assert list(returns) == [7]
