@@ -22,6 +22,7 @@ from timing import data_folder
 
 WITH_TARGETS = ("hop", "throughput", "overhead", "letterbox", "clouds", "detection", "freshness")
 NAMES = (*WITH_TARGETS, "inference", "formats", "network", "recording")
+SHORT_RECORDING = ["--frames", "120", "--rounds", "1"]
 PACKAGES = (
     "sensorline",
     "dora-rs",
@@ -64,13 +65,14 @@ def main() -> int:
         parser.error("--chart draws the results of hop, so name that too")
     if set(names) - {"hop", "throughput", "freshness", "inference", "network"}:
         data_folder()
+    arguments = {"hop": ["--chart", options.chart] if options.chart else [], "recording": SHORT_RECORDING}
     rows, broken, load = [], False, os.getloadavg()[0]
     for name in names:
         print(f"== {name}", flush=True)
-        start, arguments = time.monotonic(), ["--chart", options.chart] if name == "hop" and options.chart else []
+        start = time.monotonic()
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                rows += pool.submit(run, name, arguments).result()
+                rows += pool.submit(run, name, arguments.get(name, [])).result()
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             broken = True

@@ -25,7 +25,7 @@ def draw(path: Path, results: Mapping[str, tuple[int, Mapping[str, Any]]], missi
             panel.plot(sizes, delays, label=name, linewidth=2.6 if peer == "sensorline" else 1.3, **style)
             seen.add(peer)
         panel.set(xscale="log", yscale="log", title=measure, xlabel="message size")
-        panel.set_xticks(sizes, list(results), fontsize=9)
+        panel.set_xticks(sizes, list(results), rotation=40, ha="right", rotation_mode="anchor")
         panel.set_xticks([], minor=True)
         panel.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

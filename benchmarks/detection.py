@@ -21,7 +21,7 @@ from typing import Any
 import clip
 import numpy as np
 from parts.finish_line import MARGIN
-from processes import PARTS, Unavailable, dora_run, running, sensorline_run
+from processes import DORA_STARTS, NO_DIRECT_ROUTE, PARTS, Unavailable, dora_run, running, sensorline_run
 from targets import Row
 from timing import data_folder
 
@@ -136,11 +136,15 @@ class Lap:
 
 
 def lap(side: str, settings: dict[str, Any], job: Job) -> Lap:
-    with running(side, partial(SEARCH[side][0], job, **settings)) as tree:
-        start, before = tree.result(), tree.cpu()
-        end, after = tree.result(), tree.cpu()
-        timed = job["frames"] - 2 * MARGIN
-        return Lap(timed / (end - start), (after - before) / timed, tree.result())
+    """A lap in which dora-rs fell back to copying through its daemon is run again."""
+    for _ in range(DORA_STARTS):
+        with running(side, partial(SEARCH[side][0], job, **settings)) as tree:
+            start, before = tree.result(), tree.cpu()
+            end, after = tree.result(), tree.cpu()
+            timed, found = job["frames"] - 2 * MARGIN, tree.result()
+            if not (tree.folder / "copied").exists():
+                return Lap(timed / (end - start), (after - before) / timed, found)
+    raise Unavailable(NO_DIRECT_ROUTE)
 
 
 def spelt(settings: dict[str, Any]) -> str:

@@ -24,6 +24,8 @@ SENSORLINE = str(Path(sys.executable).with_name("sensorline"))
 DORA = str(Path(sys.executable).with_name("dora"))
 PARTS = Path(__file__).resolve().with_name("parts")
 PATIENCE = 60.0
+DORA_STARTS = 4
+NO_DIRECT_ROUTE = f"it fell back to copying through its daemon in {DORA_STARTS} starts; is the machine busy?"
 
 
 class Unavailable(Exception):
@@ -64,7 +66,7 @@ class Tree:
     """A command and all its descendants, run in `folder`. They answer in lines of JSON on the pipe `results` there."""
 
     def __init__(self, name: str, command: Sequence[str], folder: Path) -> None:
-        self.name, self._log, self._unread = name, folder / "log", b""
+        self.name, self.folder, self._log, self._unread = name, folder, folder / "log", b""
         os.mkfifo(folder / "results")
         self._results = os.open(folder / "results", os.O_RDWR)
         with self._log.open("wb") as log:

@@ -6,22 +6,30 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from processes import Tree, Unavailable, dora_run, isolation, require, sensorline_run
-
-LINKS = Path(__file__).resolve().with_name("links")
+from processes import (
+    DORA_STARTS,
+    NO_DIRECT_ROUTE,
+    PARTS,
+    Tree,
+    Unavailable,
+    dora_run,
+    isolation,
+    require,
+    sensorline_run,
+)
 
 Launcher = Callable[[Path, int, int], list[str]]  # a folder, the queue's length and the largest size give a command
 
 
 def sensorline(folder: Path, queue: int, largest: int, busy_wait: str | None = None) -> list[str]:
     nodes = {
-        "produce": {"uses": f"{LINKS}/with_sensorline.py:produce"},
+        "produce": {"uses": f"{PARTS}/link_sensorline.py:produce"},
         "consume": {
-            "uses": f"{LINKS}/with_sensorline.py:consume",
+            "uses": f"{PARTS}/link_sensorline.py:consume",
             "inputs": {"payload": {"from": "produce", "queue": queue, "copy": "forbid"}},
         },
     }
@@ -33,24 +41,24 @@ def dora(
 ) -> list[str]:
     edge = {"source": "produce/out", "queue_size": queue, "queue_policy": policy}
     nodes = [
-        {"id": "produce", "args": f"{LINKS}/with_dora.py {send}", "outputs": ["out"]},
-        {"id": "consume", "args": f"{LINKS}/with_dora.py consume", "inputs": {"in": edge}},
+        {"id": "produce", "args": f"{PARTS}/link_dora.py {send}", "outputs": ["out"]},
+        {"id": "consume", "args": f"{PARTS}/link_dora.py consume", "inputs": {"in": edge}},
     ]
     return dora_run(folder, nodes, **env)
 
 
 def ezmsg(folder: Path, queue: int, largest: int) -> list[str]:
     require("ezmsg", "ezmsg")
-    return [*isolation(), sys.executable, f"{LINKS}/with_ezmsg.py", str(queue), str(largest)]
+    return [*isolation(), sys.executable, f"{PARTS}/link_ezmsg.py", str(queue), str(largest)]
 
 
 def iceoryx2(folder: Path, queue: int, largest: int, spin: int = 0) -> list[str]:
     require("iceoryx2", "iceoryx2")
-    return [sys.executable, f"{LINKS}/with_iceoryx.py", str(spin), str(queue), str(largest)]
+    return [sys.executable, f"{PARTS}/link_iceoryx.py", str(spin), str(queue), str(largest)]
 
 
 def pyzmq(folder: Path, queue: int, largest: int, mode: str = "bytes") -> list[str]:
-    return [sys.executable, f"{LINKS}/with_zmq.py", mode, str(queue), str(largest)]
+    return [sys.executable, f"{PARTS}/link_zmq.py", mode, str(queue), str(largest)]
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Round:
     span: float
     cpu: float
     wall: float
+    shared: bool
 
 
 class Lost(Exception):
@@ -68,7 +77,7 @@ class Lost(Exception):
 
 
 class Link:
-    """The near side of links/ends.py."""
+    """The near side of parts/ends.py."""
 
     def __init__(self, name: str, command: list[str], folder: Path) -> None:
         (folder / "count").write_bytes(bytes(8))
@@ -86,11 +95,30 @@ class Link:
             raise Lost(f"{self._tree.name} lost messages: {result['lost']}")
         if result.get("size") != size:
             raise self._tree.failure(result.get("error", "a message had the wrong size"))
-        return Round([delay / 1e9 for delay in result["delays"]], result["span"] / 1e9, self._tree.cpu() - cpu, wall)
+        delays = [delay / 1e9 for delay in result["delays"]]
+        return Round(delays, result["span"] / 1e9, self._tree.cpu() - cpu, wall, result["shared"])
 
     def close(self) -> None:
         os.close(self._orders)
         self._tree.close()
+
+
+def start(name: str, launcher: Launcher, queue: int, largest: int, stack: ExitStack) -> Link:
+    """Returns once a message has crossed, so that no link's start-up competes with another's.
+
+    If its opening handshake is slow, dora-rs copies everything through its daemon for the rest of the run, which is
+    hundreds of times slower on a frame. That is not what it can do, so it is started again.
+    """
+    direct = name.startswith("dora-rs") and not name.endswith("backpressure")  # which always uses the daemon
+    for _ in range(DORA_STARTS):
+        with ExitStack() as attempt:
+            folder = Path(attempt.enter_context(tempfile.TemporaryDirectory()))
+            link = attempt.enter_context(closing(Link(name, launcher(folder, queue, largest), folder)))
+            link.carry(64, 1)
+            if not direct or link.carry(1_000_000, 1).shared:
+                stack.push(attempt.pop_all())
+                return link
+    raise Unavailable(NO_DIRECT_ROUTE)
 
 
 @contextmanager
@@ -101,16 +129,11 @@ def started(
     links, missing = {}, {}
     with ExitStack() as stack:
         for name, launcher in launchers.items():
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             try:
-                links[name] = Link(name, launcher(folder, queue, largest), folder)
+                links[name] = start(name, launcher, queue, largest, stack)
             except Unavailable as reason:
                 missing[name] = str(reason)
                 print(f"{name} is left out: {reason}")
-            else:
-                stack.callback(links[name].close)
-        for link in links.values():
-            link.carry(64, 1)
         yield links, missing
 
 
@@ -122,5 +145,4 @@ def chosen(launchers: Mapping[str, Launcher], prefixes: list[str]) -> dict[str, 
 
 
 def excuses(missing: Mapping[str, str]) -> list[str]:
-    """One phrase for each peer that was left out, however many of its variants there are."""
-    return list({f"{name.split()[0]} left out ({reason})": None for name, reason in missing.items()})
+    return [f"{name} left out ({reason})" for name, reason in missing.items()]

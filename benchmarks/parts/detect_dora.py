@@ -16,6 +16,7 @@ import numpy as np
 from detect_loop import CELLS, FRAME, SIDE, Steps
 from dora import Node
 from finish_line import FinishLine
+from mappings import in_shared_memory
 
 RESULTS = {"read": (FRAME, "u1"), "prepare": ((1, 3, SIDE, SIDE), "f4"), "infer": ((1, 85, CELLS, CELLS), "f4")}
 BEFORE = {"prepare": "read", "infer": "prepare", "decode": "infer"}
@@ -35,9 +36,14 @@ def work(node: Node, first: str, frames: int, finished: memoryview) -> Iterator[
                 time.sleep(0.002)
             yield index, ()
     else:
+        checked = set()
         for event in node:
             if event["type"] == "INPUT":
-                yield event["metadata"]["index"], (view(event["value"].to_numpy(), BEFORE[first]),)
+                array = view(event["value"].to_numpy(), BEFORE[first])
+                if event["id"] not in checked and not in_shared_memory(array):
+                    Path("copied").touch()
+                checked.add(event["id"])
+                yield event["metadata"]["index"], (array,)
 
 
 def main(names: list[str], outputs: int) -> None:

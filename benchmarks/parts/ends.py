@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from mappings import in_shared_memory
 
 HEADER = struct.Struct("qqq40x")  # the index, the round's length, and the clock when the payload was complete
 clock = time.monotonic_ns  # the same in every process
@@ -67,7 +68,8 @@ class Tally:
         if index + 1 == count:
             if len(payload) > HEADER.size and payload[-1] != index & 255:
                 self._report({"error": "the payload's end was not what was written"})
-            self._report({"size": len(payload), "span": now - self._first, "delays": self._delays[-1000:]})
+            timed = {"size": len(payload), "span": now - self._first, "delays": self._delays[-1000:]}
+            self._report(timed | {"shared": count == 1 and in_shared_memory(payload)})
             self._delays = []
             self._received[0] = 0
 
