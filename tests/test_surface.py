@@ -75,6 +75,7 @@ def test_layers_import_only_downwards():
 def test_nodes_use_only_public_names():
     for path in [*(ROOT / "nodes").rglob("*.py"), *(ROOT / "graphs").rglob("*.py")]:
         for module, names in imports(path):
+            names = [name for name in names if f"{module}.{name}" not in EXPORTS]
             if not module.startswith("sensorline.nodes"):
                 assert module in EXPORTS and set(names) <= set(EXPORTS[module].split()), f"{path}: {module} {names}"
 
