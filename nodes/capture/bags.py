@@ -40,8 +40,11 @@ def _ports(path: str | Path, topics: dict[str, Any], stamp: Clock, damaged: str,
     positive("speed", speed)
     with blaming("path"):
         opened = formats.Bag(local(path))
-    with opened, blaming("topics"):
-        outputs = opened.select(topics, stamp).ports(skip_damaged=damaged == "skip")
+    with opened:
+        try:
+            outputs = opened.select(topics, stamp).ports(skip_damaged=damaged == "skip")
+        except sl.InputError as error:  # a topic may be missing only because the file was cut short
+            raise sl.SettingError("topics", str(error), ". ".join(opened.warnings)) from None
     if list(outputs) == ["out"] and outputs["out"].type is dict:  # which would mean that each yield is the value
         outputs["out"] = dataclasses.replace(outputs["out"], type=Any)
     empty = [f"the topic of '{name}' has no messages" for name, port in outputs.items() if port.count == 0]

@@ -3,15 +3,19 @@
 import argparse
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from sensorline.cli import options
+from sensorline.cli.columns import aligned
 from sensorline.graph.check import load
 from sensorline.graph.copies import Copy, copy_plan, ports_of
 from sensorline.graph.fit import port_text
 from sensorline.graph.items import printable
 from sensorline.graph.plan import INPUTS, OUTPUTS, EdgePlan, NodePlan, Plan
 from sensorline.graph.reference import exact_duration
+
+# Some versions of Mermaid read a label as Markdown, where emphasis, lists and links need only the plainest characters.
+_MARKUP = re.compile(r"[^\w ,./-]|(?<![^\W_])_|_(?![^\W_])|^[ -]|(?<=\d)\.(?!\S)|(?<=www)\.")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,13 +41,6 @@ def _by_process(plan: Plan) -> dict[str, list[NodePlan]]:
 
 def _counted(count: int, one: str, many: str = "") -> str:
     return f"{count} {one if count == 1 else many or one + 's'}"
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 def _traits(node: NodePlan) -> str:
@@ -82,16 +79,16 @@ def _text(plan: Plan) -> Iterator[str]:
     rows = [("Process", "Node", "Uses", "")]
     for name, nodes in processes.items():
         rows += [(_process(plan, name) if n is nodes[0] else "", n.name, n.uses, _traits(n)) for n in nodes]
-    yield from _columns(rows)
+    yield from aligned(rows)
     if plan.edges:
         edges = [("Edge", "Carries", "Match", "Queue")]
         for edge in plan.edges:
             carries = port_text(ports_of(plan, edge)[0])
             edges.append((str(edge), carries, _match(edge), f"{edge.queue} {edge.overflow}"))
         yield ""
-        yield from _columns(edges)
+        yield from aligned(edges)
         yield ""
-        yield from _columns([("Copy plan", ""), *((str(c.edge), f"{_verdict(c)}: {c.reason}") for c in copies)])
+        yield from aligned([("Copy plan", ""), *((str(c.edge), f"{_verdict(c)}: {c.reason}") for c in copies)])
     copied = sum(copy.copies for copy in copies)
     yield ""
     yield (
@@ -103,8 +100,9 @@ def _text(plan: Plan) -> Iterator[str]:
 
 def _label(*lines: str) -> str:
     """Quoted, with every character that Mermaid or HTML might act on as an entity."""
-    safe = (re.sub(r"[^\w ,./-]", lambda found: f"#{ord(found[0])};", printable(line)) for line in lines if line)
-    return '"' + "<br/>".join(safe) + '"'
+    safe = (_MARKUP.sub(lambda found: f"#{ord(found[0])};", printable(line)) for line in lines if line)
+    # Two dollar signs open a formula even as entities, unless a zero-width space parts them.
+    return '"' + re.sub("#36;(?=#36;)", "#36;#8203;", "<br/>".join(safe)) + '"'
 
 
 def _mermaid(plan: Plan) -> Iterator[str]:

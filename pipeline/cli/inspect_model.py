@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sensorline.cli.columns import aligned
 from sensorline.data.errors import InputError
 from sensorline.data.units import format_bytes
-from sensorline.graph.items import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,11 +42,8 @@ def session_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def print_rows(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
-    """Aligned columns. A model's names may hold anything, so control characters are spelt out."""
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(rows):
+        print(f"{indent}{line}".rstrip())
 
 
 def describe(path: str | Path, arguments: argparse.Namespace) -> int:

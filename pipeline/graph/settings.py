@@ -130,7 +130,7 @@ def _convert(value: Any, hint: Any) -> Any:
 def _leaf(value: Any, hint: Any, limits: list[msgspec.Meta]) -> Any:
     try:
         return msgspec.convert(value, Annotated[(hint, *limits)] if limits else hint)
-    except (ValueError, TypeError, OverflowError):
+    except (msgspec.ValidationError, ValueError, TypeError, OverflowError):
         raise Mismatch() from None
 
 

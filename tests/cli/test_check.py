@@ -70,3 +70,18 @@ def test_names_stay_text_in_the_diagram(check):
     _, out, _ = check(GRAPH.replace("process: second", """process: 'a"] --> <b>`c`|%%;'"""), "--mermaid")
     assert "process a#34;#93; --#62; #60;b#62;#96;c#96;#124;#37;#37;#59;" in out
     assert re.sub('"[^"]*"', "", out) == re.sub('"[^"]*"', "", plain)
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("_a_", "#95;a#95;"),
+        ("1. a", "1#46; a"),
+        ("- a", "#45; a"),
+        ("www.a.b", "www#46;a.b"),
+        ("a_b-1.2", "a_b-1.2"),
+        ("$$a", "#36;#8203;#36;a"),
+    ],
+)
+def test_names_are_not_read_as_markdown_in_the_diagram(check, name, label):
+    assert f'["{label}<br/>clock' in check(f'nodes: {{"{name}": {{uses: clock, with: {{rate: 1}}}}}}', "--mermaid")[1]

@@ -142,3 +142,10 @@ def test_the_examples_in_the_docs_run(tmp_path, write_bag, doc_blocks, monkeypat
     for block in (*doc_blocks("docs/bags.md", "python"), *doc_blocks("docs/recording-format.md", "python")):
         exec(block, {})
     assert capsys.readouterr().out == "2\nmono8\n"
+
+
+def test_a_topic_that_was_lost_to_a_cut_is_blamed_on_the_cut(tmp_path, data):
+    (tmp_path / "cut.bag").write_bytes((data / "bags/ros1/robot_localization_test1.bag").read_bytes()[:4200])
+    node = {"uses": "bag", "with": {"path": str(tmp_path / "cut.bag"), "topics": {"imu": "/imu/data"}}}
+    with pytest.raises(sl.GraphError, match=r"(?s)no topic '/imu/data'.*cut short"):
+        sl.run({"nodes": {"bag": node}})
