@@ -70,7 +70,14 @@ def _signals_held() -> Iterator[None]:
         yield
         return
     caught: list[int] = []
-    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
+
+    def hold(number: int, _: object) -> None:
+        if caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+        _log.warning("stopping as soon as Ray allows (again to force)")
+
+    before = {number: signal.signal(number, hold) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
@@ -80,8 +87,15 @@ def _signals_held() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _knock(address: str) -> None:
-    """Ray itself would try a wrong address for many minutes."""
+def knock(address: str) -> None:
+    """Ray itself would try a wrong address for many minutes, also one that a dead cluster has left for `auto`."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS", "")
+        with contextlib.suppress(OSError):
+            folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+            address = address or Path(folder, "ray", "ray_current_cluster").read_text().strip()
+    if address in ("", "auto", "local"):
+        return
     remedy = "Give 'local', 'auto', or the HOST:PORT that `ray start --head` printed"
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
@@ -117,8 +131,7 @@ class Cluster:
 
     def connect(self) -> None:
         ray, address = self._ray, self._address
-        if address not in ("local", "auto"):
-            _knock(address)
+        knock(address)
         self._stack.callback(self._disconnect)
         try:
             if address == "local":
