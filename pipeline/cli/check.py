@@ -14,8 +14,9 @@ from sensorline.graph.items import printable
 from sensorline.graph.plan import INPUTS, OUTPUTS, EdgePlan, NodePlan, Plan
 from sensorline.graph.reference import exact_duration
 
-# Some versions of Mermaid read a label as Markdown, where emphasis, lists and links need only the plainest characters.
-_MARKUP = re.compile(r"[^\w ,./-]|(?<![^\W_])_|_(?![^\W_])|^[ -]|(?<=\d)\.(?!\S)|(?<=www)\.")
+# Mermaid 11 decodes entities and then finds lists, emphasis, links, formulas and icons. A zero-width space at these
+# places breaks them up.
+_JOINTS = re.compile(r"^(?=(?:[-+*]|\d+[.)]) |>)|(?<=_)(?!\w)|(?<=www)(?=\.)|(?<=\$)(?=\$)|(?<=:)(?=fa-|//)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,9 +101,8 @@ def _text(plan: Plan) -> Iterator[str]:
 
 def _label(*lines: str) -> str:
     """Quoted, with every character that Mermaid or HTML might act on as an entity."""
-    safe = (_MARKUP.sub(lambda found: f"#{ord(found[0])};", printable(line)) for line in lines if line)
-    # Two dollar signs open a formula even as entities, unless a zero-width space parts them.
-    return '"' + re.sub("#36;(?=#36;)", "#36;#8203;", "<br/>".join(safe)) + '"'
+    parted = (_JOINTS.sub("\u200b", printable(line)) for line in lines if line)
+    return '"' + "<br/>".join(re.sub(r"[^\w ,./-]", lambda found: f"#{ord(found[0])};", line) for line in parted) + '"'
 
 
 def _mermaid(plan: Plan) -> Iterator[str]:

@@ -72,16 +72,8 @@ def test_names_stay_text_in_the_diagram(check):
     assert re.sub('"[^"]*"', "", out) == re.sub('"[^"]*"', "", plain)
 
 
-@pytest.mark.parametrize(
-    ("name", "label"),
-    [
-        ("_a_", "#95;a#95;"),
-        ("1. a", "1#46; a"),
-        ("- a", "#45; a"),
-        ("www.a.b", "www#46;a.b"),
-        ("a_b-1.2", "a_b-1.2"),
-        ("$$a", "#36;#8203;#36;a"),
-    ],
-)
-def test_names_are_not_read_as_markdown_in_the_diagram(check, name, label):
-    assert f'["{label}<br/>clock' in check(f'nodes: {{"{name}": {{uses: clock, with: {{rate: 1}}}}}}', "--mermaid")[1]
+@pytest.mark.parametrize("name", ["_a_", "1. a", "- a", "www.a.b", "$$a$$", "fa:fa-car", "a_b-1.2"])
+def test_names_are_not_read_as_markdown_or_formulas_in_the_diagram(check, name):
+    _, out, _ = check(f'nodes: {{"{name}": {{uses: clock, with: {{rate: 1}}}}}}', "--mermaid")
+    assert ("#8203;" in out) == (name != "a_b-1.2")
+    assert "#36;#36;" not in out and "#58;fa-" not in out
