@@ -9,11 +9,12 @@ from typing import Any
 from sensorline.cli import batch, options
 from sensorline.data.errors import InputError
 from sensorline.data.units import format_duration
-from sensorline.fleet import junit, selection
+from sensorline.fleet import selection
 from sensorline.fleet.job import Job, Outcome, printable
 from sensorline.fleet.processing import write_report
 from sensorline.graph.outline import shortest
 from sensorline.graph.plan import Plan
+from sensorline.recording import junit
 
 _log = logging.getLogger("sensorline")
 

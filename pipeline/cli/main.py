@@ -5,6 +5,7 @@ Each command is a module with `add_arguments(parser)` and `main(arguments) -> in
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -54,6 +55,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 the run failed or the replay differs, 2 a bad graph, file or argument."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no × or µ
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if words is None else words
     try:
         arguments = _parser(words).parse_args(words)

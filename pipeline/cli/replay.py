@@ -11,7 +11,7 @@ from sensorline.cli import fleet, options
 from sensorline.data.errors import InputError
 from sensorline.recording.closeness import Tolerances
 from sensorline.recording.replaying import replay_job
-from sensorline.recording.report import Report, junit
+from sensorline.recording.report import Report, as_junit
 
 _log = logging.getLogger("sensorline")
 
@@ -81,7 +81,7 @@ def main(arguments: argparse.Namespace) -> int:
         if not (report.ok and arguments.quiet):
             print(msgspec.structs.replace(report, warnings=[]), flush=True)
     if arguments.junit is not None:
-        _write(arguments.junit, junit(sorted(reports, key=lambda report: report.recording), arguments.graph))
+        _write(arguments.junit, as_junit(sorted(reports, key=lambda report: report.recording), arguments.graph))
     agreed, bad = sum(report.ok for report in reports), sum(report.error is not None for report in reports)
     if len(reports) != 1 and not arguments.quiet:
         print(f"{len(reports)} recordings: {agreed} agree, {len(reports) - agreed - bad} do not, {bad} cannot be used")

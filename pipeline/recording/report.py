@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from typing import Literal
-from xml.etree import ElementTree
 
 from msgspec import Struct
 
+from sensorline.recording import junit
 from sensorline.recording.history import printable
 
 
@@ -82,26 +82,13 @@ class Report(Struct, frozen=True, kw_only=True):
         return printable(f"{self.recording}: {verdict} ({self.compared} messages compared){body}")
 
 
-def junit(reports: Iterable[Report], suite: str) -> bytes:
+def as_junit(reports: Iterable[Report], suite: str) -> bytes:
     """A test case for each recording, named after it. One that could not be replayed is an error."""
-    reports, suite = list(reports), printable(suite)
-    totals = {
-        "tests": str(len(reports)),
-        "failures": str(sum(bool(report.differences) for report in reports)),
-        "errors": str(sum(report.error is not None for report in reports)),
-        "time": f"{sum(report.seconds for report in reports):.3f}",
-    }
-    root = ElementTree.Element("testsuites", totals)
-    cases = ElementTree.SubElement(root, "testsuite", totals, name=suite)
+    cases = []
     for report in reports:
-        name, time = printable(report.recording), f"{report.seconds:.3f}"
-        case = ElementTree.SubElement(cases, "testcase", name=name, classname=suite, time=time)
-        if report.ok:
-            detail = ElementTree.SubElement(case, "system-out")
-        else:
-            first = printable(report.error or str(report.differences[0])).partition("\n")[0]
-            detail = ElementTree.SubElement(case, "failure" if report.error is None else "error", message=first)
-        detail.text = str(report)
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
-    return document + b"\n"
+        result: Literal["passed", "failure", "error"] = (
+            "passed" if report.ok else "error" if report.error else "failure"
+        )
+        summary = "" if report.ok else printable(report.error or str(report.differences[0]))
+        cases.append(junit.Case(printable(report.recording), result, str(report), report.seconds, summary))
+    return junit.report(printable(suite), cases).encode()

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 from xml.etree import ElementTree
+
+Result: TypeAlias = Literal["passed", "failure", "error"]
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -12,9 +14,10 @@ class Case(NamedTuple):
     """One file. A `failure` failed as it ran, and an `error` could not be tried."""
 
     name: str
-    result: Literal["passed", "failure", "error"]
+    result: Result
     text: str
     seconds: float
+    summary: str = ""  # of a failure, if the first line of `text` is none
 
 
 def _legal(text: str) -> str:
@@ -36,7 +39,8 @@ def report(suite: str, cases: Sequence[Case]) -> str:
         names = {"classname": totals["name"], "name": _legal(case.name), "time": f"{case.seconds:.3f}"}
         element, text = ElementTree.SubElement(parent, "testcase", names), _legal(case.text)
         if case.result != "passed":
-            ElementTree.SubElement(element, case.result, message=text.partition("\n")[0]).text = text
+            message = _legal(case.summary or text).partition("\n")[0]
+            ElementTree.SubElement(element, case.result, message=message).text = text
         elif text:
             ElementTree.SubElement(element, "system-out").text = text
     ElementTree.indent(root)
