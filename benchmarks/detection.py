@@ -152,14 +152,14 @@ def spelt(settings: dict[str, Any]) -> str:
 
 
 def search(side: str, job: Job) -> list[dict[str, Any]]:
-    """The two fastest settings. Both go on, since one short lap can mislead."""
+    """The fastest settings. Where the target rests on them the runner-up goes on too, since a short lap can mislead."""
     print(side)
     tried = []
     for settings in SEARCH[side][1]:
         result = lap(side, settings, job)
         tried.append((result.fps, settings))
         print(f"  {result.fps:6.1f} fps {result.cpu * 1e3:6.1f} ms of CPU a frame   {spelt(settings)}", flush=True)
-    return [settings for _, settings in sorted(tried, key=lambda pair: -pair[0])[:2]]
+    return [settings for _, settings in sorted(tried, key=lambda pair: -pair[0])[: 1 if side == DORA else 2]]
 
 
 def agreement(found: Found, reference: Found) -> float:

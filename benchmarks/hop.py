@@ -87,7 +87,7 @@ def main() -> list[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rivals", nargs="+", default=[""], metavar="PREFIX", help=f"of: {', '.join(RIVALS)}")
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     options = parser.parse_args()
     results, largest = {}, max(SIZES[label] for label in options.sizes)

@@ -1,8 +1,8 @@
 """64-byte messages per second between two processes, with a queue of 1024 and none lost.
 
-The consumer checks every message's index. dora-rs is tried with both ways to send and both queue policies, and its
-best that loses nothing counts. Under `drop_oldest` its producer is held back through a shared counter, which is flow
-control that it does not pay for.
+The consumer checks every message's index. dora-rs's lossless policy is `backpressure`. Its default route drops under a
+flood whatever its queue's size, so that is tried too, with the producer held back through a shared counter, which is
+flow control that it does not pay for. Its best variant that loses nothing counts.
 """
 
 import argparse
@@ -13,15 +13,13 @@ import rivals
 from targets import Row
 
 QUEUE, SIZE, SECONDS = 1024, 64, 0.4
-WINDOW = 128  # with 1024 under way, dora-rs drops some in spite of its queue_size
 OURS, DORA = "sensorline", "dora-rs"
+WINDOWS = {f"{DORA} bytes, 128 under way": 128}
 RIVALS: dict[str, rivals.Launcher] = {
     OURS: rivals.sensorline,
-    **{
-        f"{DORA} {label}, {policy}": partial(rivals.dora, send=send, policy=policy)
-        for label, send in (("in place", "produce"), ("bytes", "produce_bytes"))
-        for policy in ("drop_oldest", "backpressure")
-    },
+    f"{DORA} in place, backpressure": partial(rivals.dora, policy="backpressure"),
+    f"{DORA} bytes, backpressure": partial(rivals.dora, send="produce_bytes", policy="backpressure"),
+    **dict.fromkeys(WINDOWS, partial(rivals.dora, send="produce_bytes")),
     "iceoryx2": rivals.iceoryx2,
     "ezmsg": rivals.ezmsg,
     "pyzmq": rivals.pyzmq,
@@ -35,7 +33,7 @@ def measure(links: dict[str, rivals.Link], rounds: int) -> dict[str, tuple[float
     for turn in range(1 + rounds):
         for name in list(taken):
             try:
-                result = links[name].carry(SIZE, counts[name], window=WINDOW if name.endswith("drop_oldest") else 0)
+                result = links[name].carry(SIZE, counts[name], window=WINDOWS.get(name, 0))
             except rivals.Lost as lost:
                 if not name.startswith(DORA):
                     raise

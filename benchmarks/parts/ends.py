@@ -36,7 +36,7 @@ def orders() -> Iterator[tuple[int, int, int]]:
                     due += period * (1 + (now - due) // period)
                     time.sleep((due - now) / 1e9)
                 while window and index - received[0] >= window:
-                    time.sleep(0.001)
+                    time.sleep(0.001 if period else 0.0001)
                 yield size, index, count
 
 
