@@ -86,9 +86,7 @@ def as_junit(reports: Iterable[Report], suite: str) -> bytes:
     """A test case for each recording, named after it. One that could not be replayed is an error."""
     cases = []
     for report in reports:
-        result: Literal["passed", "failure", "error"] = (
-            "passed" if report.ok else "error" if report.error else "failure"
-        )
+        result: junit.Result = "passed" if report.ok else "error" if report.error else "failure"
         summary = "" if report.ok else printable(report.error or str(report.differences[0]))
         cases.append(junit.Case(printable(report.recording), result, str(report), report.seconds, summary))
     return junit.report(printable(suite), cases).encode()
