@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY := 1
+unexport PYTHONDONTWRITEBYTECODE  # or each of the many worker processes compiles the package afresh
 
 # The install is a tree of links, so that mypy and editors can follow the renamed folders. A new file needs a new
 # tree, and changes its folder's time.

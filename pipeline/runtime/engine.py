@@ -4,6 +4,7 @@ One lock guards every queue, credit and outgoing socket. The scheduler holds it 
 code. Sources and the application's threads take it to send, so no thread stands between a node and its socket.
 """
 
+import operator
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +31,7 @@ from sensorline.transport.sockets import Mailbox
 from sensorline.transport.values import Packer, unpack
 
 _POLL_EVERY = 200_000  # ns: a busy scheduler looks at its inbox between calls, but not between very short ones
+_is_ready, _is_finished = operator.attrgetter("ready"), operator.attrgetter("finished")
 _LAZY_MS = 2  # how long an idle process sits on a few credits, in case more follow
 
 
@@ -70,6 +72,9 @@ class Engine:
         self._sleeping = False
         self._busy_wait = plan.processes.get(process, ProcessPlan()).busy_wait
         self._wire()
+        # Where messages can be dropped or timed out, a call must not be chosen on what was known before the last one.
+        ends: list[Sender | Inlet] = [*self.senders.values(), *self.inlets.values()]
+        self._needs_news = any(end.lossy or end.edge.timeout is not None for end in ends)
         self.probes = Probes(self)
         self.last: list[Party] = []  # the application's ends, which follow the nodes in each sweep
         self.parties: list[Party] = []
@@ -87,7 +92,7 @@ class Engine:
             elif source == self.process:
                 sender.front = links.Downlink(self._peer(target), index)
             elif target == self.process:
-                inlet.back = links.Uplink(self._peer(source), index, window(edge, edge.queue), inlet.queue)
+                inlet.back = links.Uplink(self._peer(source), index, window(edge, edge.queue))
 
     def _peer(self, name: str) -> links.Peer:
         return self.peers.setdefault(name, links.Peer(name, self._incarnation))
@@ -247,16 +252,17 @@ class Engine:
             party: Party = self.probes
             try:
                 while not self.halted:
-                    idle = True
                     for party in parties:
                         if party.ready and not self.halted:
-                            idle = False
                             party.step()
-                            if self.now > self._poll_at:
+                            if self._needs_news and self.now > self._poll_at:
                                 party = self.probes
                                 self.poll()
-                    if idle:
+                    party = self.probes
+                    if not any(map(_is_ready, parties)):
                         self._idle()
+                    elif self.now > self._poll_at:
+                        self.poll()
             except BaseException as error:
                 self.fail(party, error)
 
@@ -283,17 +289,20 @@ class Engine:
         return True
 
     def _idle(self) -> None:
-        if self.poll():
+        """Sleeps until there is news. Looking at the inbox is dear, so where it can be, that is left to the wait."""
+        now = self.now = clock()
+        owed = [peer for peer in self.peers.values() if peer.records or peer.owing or peer.returns]
+        lazy = [peer for peer in owed if peer.owing and not peer.records and not any(link.due for link in peer.owing)]
+        if self.halted or ((now >= self._alarm or lazy) and self.poll()):
             return
         if self.on_done is not None and self.is_done():
             self.on_done()
             self.on_done = None
         timeout = -1 if self._alarm == END else min(-((self.now - self._alarm) // 1_000_000), 60_000)
-        lazy = False
-        for peer in self.peers.values():
-            if peer.owing and not any(uplink.due for uplink in peer.owing):
-                lazy, timeout = True, _LAZY_MS if timeout < 0 else min(timeout, _LAZY_MS)
-            elif peer.owing or peer.returns:
+        for peer in owed:
+            if peer in lazy:
+                timeout = _LAZY_MS if timeout < 0 else min(timeout, _LAZY_MS)
+            else:
                 peer.flush()
         self._sleeping = True
         self.lock.release()
@@ -305,8 +314,8 @@ class Engine:
             self.lock.acquire()
         self._sleeping = False
         if frame:
-            self._poll_at = clock() + _POLL_EVERY
             self.handle(frame)
+            self._poll_at = clock() + _POLL_EVERY
         elif lazy:
             self.flush(credits=True)
 
@@ -319,7 +328,7 @@ class Engine:
 
     def is_done(self) -> bool:
         """Every node here has closed, and every edge into this process has been heard to end."""
-        return all(task.finished for task in self.tasks) and all(i.progress == END for i in self.inlets.values())
+        return all(map(_is_finished, self.tasks)) and all(inlet.progress == END for inlet in self.inlets.values())
 
     def handle(self, frame: bytes) -> None:
         """Acts on a frame from another process. One from an incarnation that has died is ignored."""

@@ -5,8 +5,10 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from sensorline.data.errors import InputError, RunError
-from sensorline.data.message import BEGINNING, END, Message
+from sensorline.data.message import BEGINNING, END, NO_META, Message
 from sensorline.data.tensor import Tensor
 from sensorline.data.units import format_bytes, format_duration
 from sensorline.runtime import counters as c
@@ -37,7 +39,8 @@ class Outlet:
         self.ended = False
         self.watch: Callable[[Message[Any]], None] | None = None
         self._devices: dict[Sender, str] = {}
-        self._just: Sender | None = None
+        self._just: Sender | None = None  # the only sender, if it is an ordinary one
+        self._just_remote = False
 
     def connect(self, sender: Sender, device: str) -> None:
         """`device` is where the consumer takes a tensor without a transfer."""
@@ -46,10 +49,14 @@ class Outlet:
         edge = sender.edge
         ordinary = not (edge.digest or edge.share or edge.closes_cycle)
         self._just = sender if len(self.senders) == 1 and ordinary else None
+        self._just_remote = self._just is not None and not sender.local
 
     def prepare(self, value: Any, stamp: int, meta: Mapping[str, Any]) -> list[Any]:
         """An item for each sender, or None where it gets only progress. `meta` is frozen already."""
         packer = self._packer
+        bare = type(value) is np.ndarray and self._just_remote and meta is NO_META and self.watch is None
+        if bare and (whole := packer.whole_slot(value, stamp)) is not None:
+            return [whole]
         if type(value) not in IMMUTABLE and self.senders:
             if type(value) is Tensor and value.device != "cpu":
                 return self._from_device(value, stamp, meta)

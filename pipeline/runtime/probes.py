@@ -113,6 +113,7 @@ class Probes(Party):
         if downstream:
             inlet = self._engine.inlets[edge]
             party, news = inlet.party, inlet.granted != count
+            self._engine.flush(credits=news)  # a process that is never idle may be sitting on them
         else:
             sender = self._engine.senders[edge]
             party, news = sender.party, sender.pushed != count or sender.told > progress

@@ -12,7 +12,7 @@ the ticket comes back, so a process that forwards an array holds its own loan fo
 """
 
 from collections import deque
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -99,13 +99,13 @@ class Downlink:
 
 
 class Uplink:
-    """Stands where an inlet's sender would. Credits are gathered, and go at once only if the sender may run short."""
+    """Stands where an inlet's sender would. Credits are gathered, and go at once only when half of all are owed."""
 
-    __slots__ = ("_batch", "_edge", "_queue", "_scarce", "owed", "peer")
+    __slots__ = ("_batch", "_edge", "_half", "owed", "peer")
 
-    def __init__(self, peer: Peer, edge: int, window: int, queue: Sized) -> None:
-        self.peer, self._edge, self._queue = peer, edge, queue
-        self._batch, self._scarce = max(window // 4, 1), window / 2
+    def __init__(self, peer: Peer, edge: int, window: int) -> None:
+        self.peer, self._edge = peer, edge
+        self._batch, self._half = max(window // 4, 1), max(window // 2, 1)
         self.owed = 0
 
     @property
@@ -117,7 +117,7 @@ class Uplink:
         if not self.owed:
             self.peer.owing.append(self)
         self.owed += count
-        if self.owed >= self._batch and self.owed + len(self._queue) >= self._scarce:
+        if self.owed >= self._half:
             self.peer.flush()
 
     def settle(self) -> tuple[int, int, int]:

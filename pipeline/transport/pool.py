@@ -40,7 +40,8 @@ class Block:
     user: str = ""
     layout: Layout | None = None
     interface: dict[str, Any] = field(default_factory=dict)
-    descriptor: Any = None  # for whoever sends it
+    descriptor: Any = None  # these two are for whoever sends it
+    body: Any = None
 
 
 class Slot(Owner):
@@ -100,7 +101,7 @@ class Pool:
                 return np.empty(layout.shape, layout.dtype)
             block = self._grow(layout.size, user)
         if block.layout is not layout:
-            block.layout, block.descriptor = layout, None
+            block.layout, block.descriptor, block.body = layout, None, None
             block.interface = interface(block.address, layout.shape, layout.dtype, None, True)
         slot = Slot()
         slot.arena = self.arena

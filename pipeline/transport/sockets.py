@@ -79,7 +79,8 @@ class ZmqMailbox:
         self._outgoing: dict[int, Any] = {}
         self._timeout = -1
         self._receive: Callable[..., bytes] = self._inbox.recv
-        self._again, self._no_block = zmq.Again, int(zmq.NOBLOCK)
+        self._events = functools.partial(zmq.backend.Socket.get, self._inbox, zmq.EVENTS)
+        self._again, self._readable = zmq.Again, int(zmq.POLLIN)
 
     def wait(self, milliseconds: int) -> bytes | None:
         if milliseconds != self._timeout:
@@ -91,10 +92,7 @@ class ZmqMailbox:
             return None
 
     def poll(self) -> bytes | None:
-        try:
-            return self._receive(self._no_block)
-        except self._again:
-            return None
+        return self._receive() if self._events() & self._readable else None  # quicker than a read that fails
 
     def wake(self) -> None:
         self._waker.send(b"")

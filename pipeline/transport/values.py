@@ -211,6 +211,20 @@ class Packer:
         self.copied += tensor.nbytes
         return self.freeze(adopt(tensor.to("cpu").numpy()))
 
+    def whole_slot(self, array: Array, stamp: int) -> Parcel | None:
+        """`freeze` and `parcel` at once, if this is an array from the pool just as it came, to go with no `meta`."""
+        slot: Any = array.base
+        if type(slot) is not Slot or slot.arena is not self._arena:
+            return None
+        block, layout = slot.block, slot.layout
+        if array.shape != layout.shape or array.dtype is not layout.dtype:  # it was changed in place
+            return None
+        array.setflags(False)  # type: ignore[call-arg]
+        if block.body is None:
+            block.body = msgspec.Raw(encode_tree((self._describe(array), None)))
+            self._lent.clear()
+        return Parcel(stamp, block.body, [array])
+
     def parcel(self, value: Any, stamp: int, meta: Mapping[str, Any], always_copy: bool = False) -> Parcel:
         """Describes a frozen value. Arrays that another process cannot reach are copied into slots."""
         self._always_copy = always_copy
