@@ -261,7 +261,7 @@ class Supervisor:
                 self._unneeded_since = self._unneeded_since or now
                 if not self._stops:
                     self._stop(True)
-                elif now - self._unneeded_since > _UNNEEDED_LIMIT:
+                elif now - self._unneeded_since > _UNNEEDED_LIMIT and self._report is None:  # or an observer needs it
                     self._wanted.add("stop")
 
     def _check_health(self, member: Member, now: int) -> None:
