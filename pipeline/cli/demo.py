@@ -1,4 +1,4 @@
-"""`sensorline demo DIR`: writes the quick start's graph and assets into a folder, and runs it."""
+"""`sensorline demo [DIR]`: writes the quick start's graph and assets into a folder, and runs it."""
 
 import argparse
 import importlib.metadata
@@ -19,7 +19,8 @@ _PATIENCE = 10  # seconds for the hub's first answer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=Path, help="where to write; files already there are kept")
+    where = "where to write, by default ./demo. Files already there are kept"
+    parser.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path("demo"), help=where)
 
 
 def main(arguments: argparse.Namespace) -> int:

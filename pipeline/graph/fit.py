@@ -58,7 +58,11 @@ def misfit(given: PortPlan, wanted: PortPlan) -> str | None:
         if wanted.type == "list":
             return "For a list of the messages since the last call, add 'match: window'."
         bridge = _BRIDGES.get((given.type, wanted.type))
-        return f"Put a node that uses {bridge} between them." if bridge else "Wire it to an output of that type."
+        if bridge is None:
+            return "Wire it to an output of that type."
+        unwraps = given.type in ("Image", "Audio") and wanted.type == "ndarray" and wanted.shape is None
+        own = f" Or, in a node of your own, take sl.{given.type} and use its .data." if unwraps else ""
+        return f"Put a node that uses {bridge} between them.{own}"
     prepared = "layout" in given.facts  # by image_to_tensor, whose settings can then be named
     remedies, rows = [], ""
     if given.shape is not None and wanted.shape is not None and not _same_shape(given.shape, wanted.shape):

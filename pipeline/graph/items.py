@@ -174,6 +174,8 @@ class Faults:
         for key, item in entries.items():
             if key not in keys:
                 remedy = f"Put a space after the colon in '{key}'." if ":" in key else suggest(key, keys)
+                if "with" in keys and remedy.startswith("Choose"):
+                    remedy += " A node's settings go under 'with'."
                 self.add(item, f"{owner} has an unknown key '{key}'", remedy)
         return {key: item for key, item in entries.items() if key in keys}
 

@@ -44,6 +44,9 @@ def _target(uses: Item, owner: str) -> str:
     place, colon, name = text.rpartition(":")
     if text.lower().endswith(".py"):
         raise uses.refuse(f"{owner} names a file but nothing in it", f"Write {text}:NAME, with a function or class.")
+    if text.lower().endswith((".onnx", ".ort")):
+        remedy = f"Write 'uses: onnx', and 'with: {{model: {text}}}'."
+        raise uses.refuse(f"{owner} names a model where a node belongs", remedy)
     if not colon:
         known = BUILT_IN if text in BUILT_IN else installed_nodes() | BUILT_IN
         if text not in known:

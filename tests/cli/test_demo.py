@@ -148,7 +148,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
     assert "pip install '.[demo]'" in capsys.readouterr().err
 
 
-def test_a_file_in_the_folders_place_is_left_alone(tmp_path, capsys):
-    (tmp_path / "taken").write_text("mine")
-    assert main(["demo", str(tmp_path / "taken")]) == 2
-    assert "cannot set up the demo" in capsys.readouterr().err and (tmp_path / "taken").read_text() == "mine"
+def test_a_file_in_the_default_folders_place_is_left_alone(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").write_text("mine")
+    assert main(["demo"]) == 2
+    assert "cannot set up the demo in demo:" in capsys.readouterr().err and (tmp_path / "demo").read_text() == "mine"

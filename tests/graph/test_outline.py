@@ -13,6 +13,18 @@ outputs: {sum: second, same: inputs/x}
 """
 
 
+@pytest.mark.parametrize(
+    ("node", "remedy"),
+    [
+        ("{uses: detector.onnx, inputs: camera}", "Write 'uses: onnx', and 'with: {model: detector.onnx}'."),
+        ("{uses: n.py:grey, inputs: camera, gain: 2}", "settings go under 'with'"),
+        ("{uses: n.py:scale, inputs: camera}", "take sl.Image and use its .data"),
+    ],
+)
+def test_a_first_graphs_usual_mistakes_get_their_own_remedies(fault, node, remedy):
+    assert remedy in fault(f"version: 1\nnodes:\n  camera: {{uses: n.py:frames}}\n  mine: {node}\n")
+
+
 def test_all_faults_come_at_once_in_the_order_of_the_file(faults):
     found = faults("""
         version: 1
