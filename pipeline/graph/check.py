@@ -17,6 +17,7 @@ from sensorline.graph.items import Faults, Item, Refusal
 from sensorline.graph.lookup import find_node
 from sensorline.graph.node import Checked, NodeCheck
 from sensorline.graph.outline import Inlet, Outline, Wire, pick_port
+from sensorline.graph.overwrites import overwrites
 from sensorline.graph.plan import INPUTS, OUTPUTS, EdgePlan, Match, NodePlan, Placement, Plan, PortPlan, ProcessPlan
 
 
@@ -77,6 +78,8 @@ class _Check:
         self._check_cycles(edges, nodes)
         warn_of_lossy_joins(edges, faults)
         self._warn_of_restarts(nodes)
+        for sink, cause in overwrites({key: node for key, node in nodes.items() if key not in stand_ins}):
+            faults.add(outline.entries[sink].item, cause, "Give it another 'path'.")
         params = {}
         for key, item in sorted(outline.params.items()):
             with faults.guard():
