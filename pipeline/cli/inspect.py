@@ -6,7 +6,7 @@ import datetime
 from pathlib import Path
 
 from sensorline.cli import inspect_model, inspect_recording
-from sensorline.data.errors import InputError
+from sensorline.data.errors import InputError, SettingError
 from sensorline.data.units import format_bytes
 from sensorline.formats.bag import Contents
 from sensorline.formats.bag_files import is_bag
@@ -71,7 +71,13 @@ def _describe_bag(path: Path, bag: Contents) -> None:
 def main(arguments: argparse.Namespace) -> int:
     path = Path(arguments.file)
     if "://" in arguments.file or not is_bag(path):
-        return inspect_model.describe(arguments.file, arguments)
+        try:
+            return inspect_model.describe(arguments.file, arguments)
+        except SettingError as error:
+            if "not an ONNX model" not in error.cause or path.suffix.lower() in (".onnx", ".ort"):
+                raise
+            remedy = "`sensorline check` describes a graph, and the files that its sources read"
+            raise InputError(f"{printable(str(path))} is not a model, a bag or a recording. {remedy}") from None
     with contextlib.closing(Contents(path)) as bag:
         if bag.recording is None:
             _describe_bag(path, bag)

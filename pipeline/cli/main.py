@@ -59,7 +59,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if words is None else words
     try:
-        arguments = _parser(words).parse_args(words)
+        arguments = _parser(words).parse_args(words or ["--help"])
     except SensorlineError as error:  # the command cannot run on this system
         print(f"error: {error}", file=sys.stderr)
         return 1

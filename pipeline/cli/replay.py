@@ -59,6 +59,8 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if str(arguments.graph).endswith(".mcap"):
+        raise InputError("the graph comes first, and then its recordings: sensorline replay GRAPH F.mcap")
     limits: dict[str, Any] = {name: _limits(name, getattr(arguments, name)) for name in ("atol", "rtol", "iou")}
     Tolerances(**limits)
     if arguments.junit is not None:

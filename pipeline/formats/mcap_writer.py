@@ -72,7 +72,8 @@ class McapWriter:
                 path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("wb" if overwrite else "xb", buffering=0)
         except FileExistsError:
-            raise InputError(f"{path} already exists. Choose another name, or ask for it to be overwritten") from None
+            remedy = "Choose another name, or replace it with --overwrite (in Python, overwrite=True)"
+            raise InputError(f"{path} already exists. {remedy}") from None
         except OSError as error:
             raise InputError(f"{path} cannot be created: {error.strerror}") from None
         # The index of chunks grows for as long as the recording does, so it waits on disk.

@@ -21,6 +21,7 @@ NODE_KEYS = ("uses", "with", "inputs", "process", "live", "on_error", "deadline"
 EDGE_KEYS = ("from", "match", "within", "offset", "timeout", "queue", "overflow", "copy")
 OUTPUT_KEYS = ("from", "queue", "overflow", "copy")
 SOLE = ""  # the port of `inputs: producer`, whose name is not known until the node is
+_NO_PARAMS = 'It has none. Declare one, as in params: {video: clip.mp4}, and use it as in path: "${video}".'
 
 
 @dataclass
@@ -142,7 +143,8 @@ class Outline:
         declared = section("params", "params: {video: clip.mp4}")
         for name, item in given.items():
             if name not in declared:
-                faults.add(item, f"{root.origin.file} has no parameter '{name}'", suggest(name, declared))
+                remedy = suggest(name, declared) if declared else _NO_PARAMS
+                faults.add(item, f"{root.origin.file} has no parameter '{name}'", remedy)
         lazy = {name: functools.partial(fill, item) for name, item in given.items()}
         params = Params(declared, lazy, user.item if user else None, self._budget)
         scope = _Scope(f"{user.name}." if user else "", params, parent, user.wires if user else None)

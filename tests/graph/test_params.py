@@ -79,6 +79,7 @@ def test_a_required_parameter_is_missed_once_however_often_it_is_used(fault):
     [
         ("{count: 1}", "${cuont}", {}, "g.yaml:2: there is no parameter 'cuont'\n    Did you mean 'count'?"),
         ("{count: 1}", "${count}", {"cuont": 2}, "has no parameter 'cuont'\n    Did you mean 'count'?"),
+        ("{}", "1", {"count": 2}, "has no parameter 'count'\n    It has none. Declare one"),
         ("{count: 1}", "${count}", {"count": "x"}, "not 'x' (from the parameter 'count')"),
         ("{count: 1}", "${count", {}, "is not closed"),
         ("{count: [1]}", "n${count}", {}, "is a list, so it cannot be part of a text"),
