@@ -1,9 +1,11 @@
 """Runs the examples of the README and of the pages on nodes, time and embedding."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +70,32 @@ def test_the_readme(doc_blocks, tmp_path, data, cli):
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "boxes.mp4").stat().st_size > 10_000
     subprocess.run([sys.executable, "-c", doc_blocks("README.md", "python")[0]], cwd=tmp_path, check=True)
+
+
+def test_the_readmes_node(doc_blocks, tmp_path):
+    (tmp_path / "mine.py").write_text(doc_blocks("README.md", "python")[1])
+    (line,) = re.findall(r"`(people: .*)`", (ROOT / "README.md").read_text())
+    line = line.replace("inputs: boxes", "inputs: inputs/boxes")
+    (tmp_path / "g.yaml").write_text(f"inputs: {{boxes: Detections}}\nnodes:\n  {line}\noutputs: {{n: people}}\n")
+    found = sl.Detections([[0, 0, 1, 1]] * 3, scores=[0.9, 0.7, 0.9], classes=[0, 0, 1])
+    out = sl.run(tmp_path / "g.yaml", inputs={"boxes": [sl.Message(found, 0)]}, placement="single")
+    assert [message.value for message in out["n"]] == [1]
+
+
+def test_a_node_named_by_an_entry_point(doc_blocks, tmp_path, cli):
+    ((group, entries),) = tomllib.loads(doc_blocks("docs/writing-nodes.md", "toml")[0])["project"][
+        "entry-points"
+    ].items()
+    installed = {
+        "my_package/__init__.py": "",
+        "my_package/nodes.py": doc_blocks("docs/writing-nodes.md", "python")[0],
+        "my_package-1.dist-info/METADATA": "Name: my_package\nVersion: 1\n",
+        "my_package-1.dist-info/entry_points.txt": f"[{group}]\nsmooth = {entries['smooth']}\n",
+    }
+    for name, text in installed.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert "alpha" in cli("nodes", "smooth", env=os.environ | {"PYTHONPATH": str(tmp_path)}).stdout
 
 
 def test_every_link_leads_somewhere_and_every_page_is_listed():
