@@ -157,7 +157,7 @@ class Compiled:
                 return result
 
     def _compile(self, signature: Types) -> Any:
-        _log.info("compiling kernel %s", self._name)
+        _log.info("compiling the kernel %s, to keep it for later runs", self._name.replace(".<locals>", ""))
         self.callee._compilation_chain_init_hook()
         self.callee.compile(signature)
         return self.callee.overloads[signature]
