@@ -184,7 +184,9 @@ class SensorClock:
     def __init__(self, outlet: Outlet, count: Callable[[str], None], log: logging.Logger, rereads: bool) -> None:
         """A source that `rereads` starts from its beginning after a restart. Any other goes on in time."""
         self._outlet, self._count, self._log = outlet, count, log
-        self._given = self._used = BEGINNING if rereads else outlet.cells[c.LAST]
+        self._given = self._used = BEGINNING
+        if not rereads and outlet.cells[c.EMITTED]:  # after a restart, the same stamp again is the same message again
+            self._given, self._used = outlet.floor, outlet.cells[c.LAST]
         self._resume_after = outlet.cells[c.LAST] if rereads else BEGINNING
         self._warned: set[str] = set()
 

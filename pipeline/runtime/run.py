@@ -167,11 +167,11 @@ class Run:
         steps: list[Callable[[], object]] = [
             supervisor.dismiss_application,
             supervisor.close,
+            self.folder.remove,  # at once, since no worker is left to do it if this process is killed
             lambda: scheduler.join(0.5),
             lambda: self._host.join(0.1),
             self._settle,
             self._service.close,
-            self.folder.remove,
             self.counters.segment.make_private,
             self._arena.close,
         ]

@@ -108,7 +108,8 @@ def main() -> None:
         shutil.rmtree(orders.folder, ignore_errors=True)
 
     def leave() -> None:
-        if orphaned.is_set():  # nobody is left to clear up what the nodes started
+        if orphaned.is_set() or os.getppid() != parent:  # nobody is left to clear up what the nodes started
+            on_orphaned()
             threading.Timer(0.2, os.killpg, (0, signal.SIGKILL)).start()
             atexit._run_exitfuncs()
             os.killpg(0, signal.SIGKILL)

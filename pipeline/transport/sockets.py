@@ -9,6 +9,8 @@ import queue
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from sensorline.data.errors import RunError
+
 _LINGER_MS = 250
 
 
@@ -72,7 +74,11 @@ class ZmqMailbox:
         self._context = zmq.Context()
         self._context.sndhwm = self._context.rcvhwm = self._context.linger = 0
         self._inbox = self._context.socket(zmq.PULL)
-        self._inbox.bind(f"ipc://{folder}/{incarnation}")
+        try:
+            self._inbox.bind(f"ipc://{folder}/{incarnation}")
+        except zmq.ZMQError as error:
+            self._context.destroy()
+            raise RunError(f"cannot make a socket in {folder}: {error}. Set TMPDIR to another folder") from None
         self._inbox.bind("inproc://wake")
         self._waker = self._context.socket(zmq.PUSH)
         self._waker.connect("inproc://wake")

@@ -178,7 +178,7 @@ class Device:
 
     def __call__(self, ctx: sl.Context) -> Iterator[sl.Message[int]]:
         self.connection.execute("select 1")
-        yield from (sl.Message(1, stamp) for stamp in ((3, 4, 20, 21) if ctx.restarts else (10, 11)))
+        yield from (sl.Message(1, stamp) for stamp in ((3, 11, 20, 21) if ctx.restarts else (10, 11)))
         if not ctx.restarts:
             misbehave("raise")
 

@@ -30,19 +30,21 @@ def test_chaos(bench, seed):
     process = bench.start(nodes, *options, outputs={"total": "total"})
     early = dice.random() < 0.15
     bench.until(lambda: len(bench.processes()) > 1 if early else bench.got)
-    deeds = []
+    deeds, alone = [], early
     for _ in range(dice.choice([1, 1, 2, 3])):
         time.sleep(dice.choice([0, 0.3, 0.3]) * dice.random())
-        victim = dice.choice(bench.processes() or [process.pid])
+        living = bench.processes() or [process.pid]
+        victim = dice.choice(living)
         deed = dice.choice(["kill", "kill", "kill", "pause", "pause" if victim == process.pid else "stop"])
         deeds.append((deed, victim == process.pid))
         with contextlib.suppress(ProcessLookupError):
             if process.poll() is None:
                 os.kill(victim, signal.SIGKILL if deed == "kill" else signal.SIGSTOP)
+                alone |= deed == "kill" and living == [process.pid]
                 if deed == "pause":
                     time.sleep(0.3 * dice.random())
                     os.kill(victim, signal.SIGCONT)
-    if ("kill", True) in deeds and early:  # perhaps before any worker knew of the folder, which the next run removes
+    if ("kill", True) in deeds and alone:  # with no worker to remove the folder, that is left to the next run
         process.wait(120)
         bench.until(lambda: not bench.processes(), 3, "a worker outlived the run")
         return
