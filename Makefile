@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE  # or each of the many worker processes compile
 # The install is a tree of links, so that mypy and editors can follow the renamed folders. A new file needs a new
 # tree, and changes its folder's time.
 FOLDERS := $(shell find pipeline nodes graphs -type d -not -name __pycache__)
-LINK := $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
+LINK := PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --config-settings editable_mode=strict --editable
 
 .PHONY: demo test lint bench docs clean
 

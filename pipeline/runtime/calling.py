@@ -137,7 +137,7 @@ class CallTask(Task):
         outlet = self._sole
         if result is not None and outlet is not None and type(result) not in _ENVELOPES and stamp >= outlet.floor:
             outlet.emit(result, stamp, message.meta)
-        elif self.outlets:
+        elif self.outlets or result is not None:
             self._emit(result, stamp)
             self._promise(stamp + 1)
         # With a deep backlog of quick calls, results go in batches, as the scheduler next looks at its inbox.

@@ -62,7 +62,7 @@ class Task(Party):
         self.outlets = list(self.ports.values())
         self.inlets = engine.inlets_of(self, node.name)
         self.ctx = NodeContext(engine, node.name)
-        self.finished = False
+        self.finished = self._warned_of_result = False
         self.winding_up = False  # in `flush` or `close`, where a fresh node could not stand in for this one
         ports_ended = bool(self.outlets) and all(outlet.cells[c.ENDED] for outlet in self.outlets)
         self.ended_before = ports_ended or self.cells[c.STATE] == c.FINISHED  # in an earlier incarnation
@@ -161,7 +161,14 @@ class Task(Party):
         stamp, meta = None, NO_META
         if type(result) is Message:
             result, stamp, meta = result.value, result.stamp, result.meta
-        if result is None or not self.outlets:
+        if result is None:
+            return []
+        if not self.outlets:
+            if not self._warned_of_result:
+                self._warned_of_result = True
+                self.ctx.log.warning(
+                    "it returned a value (%s), but has no output. Is '-> None' right?", type(result).__name__
+                )
             return []
         if type(result) is Progress:
             return [(outlet, result, None, NO_META) for outlet in self.outlets]
@@ -201,7 +208,8 @@ class Task(Party):
         frames = error.__traceback__
         while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_RUNTIME):
             frames = frames.tb_next
-        if isinstance(error, SensorlineError) and (frames is None or catalogue):
+        emitting = frames is None or frames.tb_frame.f_globals.get("__name__", "").startswith("sensorline.transport")
+        if isinstance(error, SensorlineError) and (emitting or catalogue):
             return RunError(str(error), self.name, stamp)
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, ValueError) and "read-only" in str(error):

@@ -143,3 +143,19 @@ def test_any_named_inputs_come_in_the_order_of_their_names():
         "outputs": {"n": "n"},
     }
     assert sl.run(graph, placement="single")["n"][0].value == ["a", "b", "c"]
+
+
+def test_a_sink_that_returns_something_is_warned_of_once(caplog):
+    def forgetful(x: int) -> None:
+        return x
+
+    run([1, 2, 3], forgetful, outputs={"s": "s"})
+    assert [record.getMessage() for record in caplog.records] == [
+        "it returned a value (int), but has no output. Is '-> None' right?"
+    ]
+
+
+def test_a_result_that_cannot_be_sent_is_explained_with_no_traceback_of_ours():
+    with pytest.raises(sl.RunError, match="a set cannot be sent") as failure:
+        run([1], lambda x: {x})
+    assert not failure.value.trace
