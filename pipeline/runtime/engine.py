@@ -6,6 +6,7 @@ code. Sources and the application's threads take it to send, so no thread stands
 
 import operator
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -65,6 +66,8 @@ class Engine:
         self.on_stop: Callable[[], None] = lambda: None
         self._arena, self._mailbox, self._incarnation = arena, mailbox, incarnation
         self._by_incarnation: dict[int, links.Peer] = {}
+        self._early: dict[int, list[bytes]] = defaultdict(list)  # from incarnations that are not yet known here
+        self._dead: set[int] = set()
         self._timers: dict[Party, int] = {}
         self._alarm = END
         self._reminder = Party()
@@ -169,6 +172,7 @@ class Engine:
             if peer.incarnation is not None:
                 self._mailbox.disconnect(peer.incarnation)
                 del self._by_incarnation[peer.incarnation]
+                self._dead.add(peer.incarnation)
                 peer.detach()
                 resume |= {sender.index: sender.detach() for sender in senders}
                 for inlet in inlets:
@@ -181,6 +185,8 @@ class Engine:
                     sender.attach()
                 for inlet in inlets:
                     inlet.attach()
+                for frame in self._early.pop(table[name], ()):
+                    self.handle(frame)
         self.kick()
         return resume
 
@@ -335,7 +341,9 @@ class Engine:
         try:
             incarnation, tickets, *records = decode_tree(frame)
             peer = self._by_incarnation.get(incarnation)
-            if peer is None:
+            if peer is None:  # a new one may hear of the table first, and at once tell of streams that have ended
+                if incarnation not in self._dead:
+                    self._early[incarnation].append(frame)
                 return
             for ticket in tickets:
                 del peer.lent[ticket]

@@ -1,8 +1,8 @@
 """Starts the processes of a run, restarts those that may be, and sees to it that none is left at the end.
 
 It never touches a message. Every change in who is up goes out as a numbered table of peers. A process is started, or a
-dead one replaced, only once all the others have acknowledged the table, so no frame reaches a process that does not
-know its sender, and nothing late from one incarnation can hit the next.
+dead one replaced, only once all the others have acknowledged the table, so no message is sent to a process that does
+not know its sender, and nothing late from one incarnation can hit the next.
 """
 
 import contextlib

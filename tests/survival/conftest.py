@@ -53,7 +53,8 @@ class Bench:
 
     def finish(self):
         """The exit status, once nothing of the run is left."""
-        status = self.process.wait(120)
+        self.until(lambda: self.process.poll() is not None, 60, "the run hangs")
+        status = self.process.returncode
         self.until(lambda: not self.processes() and not list(self.sockets.iterdir()), 3, "something outlived the run")
         return status
 

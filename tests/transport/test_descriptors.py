@@ -85,6 +85,24 @@ def test_slots_in_use_never_overlap_and_free_ones_are_reused(ends):
     assert all(size <= size_class(size) <= max(size * 1.25, size + 64) for size in range(1, 10**7, 9973))
 
 
+def application_end(arena):
+    plan = load({"version": 1, "nodes": {"tick": {"uses": "clock", "with": {"rate": 1}}}, "outputs": {"y": "tick"}})
+    mailbox = type("Mailbox", (), {"connect": lambda *_: lambda frame: None, "disconnect": lambda *_: None})()
+    engine = Engine(plan, "app", 2, arena, Counters(plan, arena), mailbox, lambda event: None)
+    (inlet,) = engine.inlets_of(engine.probes, "outputs")
+    engine.set_peers({"capture": 1})
+    return engine, inlet
+
+
+def test_a_frame_that_beats_the_news_of_its_sender_is_kept_and_a_dead_senders_is_not(ends):
+    engine, inlet = application_end(ends[1])
+    engine.set_peers({})
+    engine.handle(msgspec.msgpack.encode([1, [], [links.DATA, 0, 5, 0, [1, None]]]))
+    engine.handle(msgspec.msgpack.encode([3, [], [links.FINISH, 0, 9]]))
+    engine.set_peers({"capture": 3})
+    assert (inlet.progress, inlet.final, len(inlet.queue)) == (sl.Progress.END.stamp, 9, 0)
+
+
 def mutate(dice, node):
     if isinstance(node, list) and len(node) == 2 and node[0] == ELSEWHERE and dice.random() < 0.8:
         return [ELSEWHERE, msgspec.msgpack.encode(mutate(dice, decode_tree(node[1])))]
@@ -121,11 +139,7 @@ def mutate(dice, node):
 
 def test_a_damaged_frame_gives_only_our_own_error_and_never_memory_outside_the_arena(ends):
     pool, reader = ends
-    plan = load({"version": 1, "nodes": {"tick": {"uses": "clock", "with": {"rate": 1}}}, "outputs": {"y": "tick"}})
-    mailbox = type("Mailbox", (), {"connect": lambda *_: lambda frame: None})()
-    engine = Engine(plan, "app", 2, reader, Counters(plan, reader), mailbox, lambda event: None)
-    (inlet,) = engine.inlets_of(engine.probes, "outputs")
-    engine.set_peers({"capture": 1})
+    engine, inlet = application_end(reader)
     packer = Packer(pool, "test")
     image = sl.Image(pool.empty("test", (30, 30), "u1")[::-2, 1:], encoding="mono8")
     parcels = [
