@@ -63,4 +63,8 @@ def test_chaos(bench, seed):
         assert status == 0 or (status == 1 and "process '" in bench.log), bench.log
     if status == 0:
         report = sl.replay(bench.folder / "graph.yaml", bench.folder / "run.mcap", placement="single")
-        assert not report.differences, f"{deeds}\n{bench.log}"
+        # A source that dies may take a message for the recorder with it, and a replay stops at that gap.
+        gap = any(tap["dropped"] for tap in stats["taps"] if tap["from"] in ("source/out", "gain/out"))
+        assert not [found for found in report.differences if not (gap and found.kind == "nothing")], (
+            f"{deeds}\n{bench.log}"
+        )
