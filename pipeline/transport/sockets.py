@@ -85,7 +85,7 @@ class ZmqMailbox:
         self._outgoing: dict[int, Any] = {}
         self._timeout = -1
         self._receive: Callable[..., bytes] = self._inbox.recv
-        self._events = functools.partial(zmq.backend.Socket.get, self._inbox, zmq.EVENTS)
+        self._events: Callable[[], Any] = functools.partial(zmq.backend.Socket.get, self._inbox, zmq.EVENTS)
         self._again, self._readable = zmq.Again, int(zmq.POLLIN)
 
     def wait(self, milliseconds: int) -> bytes | None:
