@@ -66,7 +66,6 @@ class CallTask(Task):
         port = node.inputs[self._trigger_name]
         self._bare = not port.envelope and "Tensor" not in port.type
         self._generator = node.kind == "generator"
-        self._sole = self.outlets[0] if len(self.outlets) == 1 and not node.keyed else None
         self._waiting: Message[Any] | None = None  # the trigger that was taken, until its matches are settled
         self._since = 0
         self._yields: Iterator[Any] | None = None

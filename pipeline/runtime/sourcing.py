@@ -32,7 +32,6 @@ class SourceTask(Task):
     def __init__(self, engine: "Engine", node: NodePlan) -> None:
         super().__init__(engine, node)
         self.thread: threading.Thread | None = None
-        self._sole = None if node.keyed or not self.outlets else self.outlets[0]
         self._items: Iterator[Any] | None = None
         self._gate: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._started = threading.Event()

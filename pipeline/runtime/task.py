@@ -60,6 +60,7 @@ class Task(Party):
         self.cells = engine.counters.nodes[node.name]
         self.ports = {port: engine.outlet(self, node.name, port) for port in node.outputs}
         self.outlets = list(self.ports.values())
+        self._sole = self.outlets[0] if self.outlets and not node.keyed else None  # where a bare result goes
         self.inlets = engine.inlets_of(self, node.name)
         self.ctx = NodeContext(engine, node.name)
         self.finished = self._warned_of_result = False
@@ -172,8 +173,8 @@ class Task(Party):
             return []
         if type(result) is Progress:
             return [(outlet, result, None, NO_META) for outlet in self.outlets]
-        if not self.node.keyed:
-            return [(self.outlets[0], result, stamp, meta)]
+        if self._sole is not None:
+            return [(self._sole, result, stamp, meta)]
         found: list[tuple[Outlet, Any, Any, Mapping[str, Any]]] = []
         for port, value in self._by_port(result):
             if port not in self.ports:
